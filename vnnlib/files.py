@@ -1,0 +1,76 @@
+"""Reading files, gzipped or not, and writing them atomically."""
+
+import codecs
+import gzip
+import os
+import zlib
+from pathlib import Path
+from typing import BinaryIO
+
+from vnnkit import spec
+from vnnkit.diagnostics import Source, error, past_limit
+
+PathLike = str | os.PathLike[str]
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_BLOCK = 1 << 26
+
+
+def locate(path: PathLike) -> Path:
+    """The file itself or, as benchmarks are published, its gzipped twin."""
+    path = Path(path)
+    twin = Path(f"{path}.gz")
+    return twin if not os.path.lexists(path) and os.path.lexists(twin) else path
+
+
+def plain_name(path: PathLike) -> Path:
+    """The file's name without its folder or `.gz`."""
+    return Path(Path(path).name.removesuffix(".gz"))
+
+
+def read_bytes(path: PathLike) -> bytes:
+    path = locate(path)
+    try:
+        with path.open("rb") as stream:
+            packed = stream.peek(2)[:2] == _GZIP_MAGIC
+            return _read_limited(gzip.GzipFile(fileobj=stream) if packed else stream, path)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as fault:
+        raise error("damaged-archive", f"the gzip data is damaged: {fault}", path) from None
+    except OSError as fault:
+        raise error("unreadable", f"cannot read this file: {fault.strerror}", path) from None
+
+
+def _read_limited(stream: BinaryIO | gzip.GzipFile, path: Path) -> bytes:
+    blocks = []
+    while block := stream.read(_BLOCK):
+        blocks.append(block)
+        if sum(map(len, blocks)) > spec.limit("file-bytes"):
+            raise past_limit("file-bytes", path)
+    return b"".join(blocks)
+
+
+def read_source(path: PathLike) -> Source:
+    text = read_bytes(path).removeprefix(codecs.BOM_UTF8)
+    if b"\0" in text[:4096]:
+        raise error("not-text", "this is not UTF-8 text: it is a binary file, or was saved as UTF-16", path)
+    return Source(str(path), text)
+
+
+def write_bytes(path: PathLike, data: bytes) -> None:
+    """Replace the file in one step, gzipped if its name ends in `.gz`."""
+    path = Path(path)
+    if path.suffix == ".gz":
+        data = gzip.compress(data, compresslevel=6, mtime=0)
+    partial = path.parent / f".vnnkit-{os.urandom(8).hex()}"
+    try:
+        if path.is_char_device() or path.is_fifo():
+            path.write_bytes(data)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(data)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as fault:
+        raise error("unwritable", f"cannot write this file: {fault.strerror}", path) from None

@@ -1,0 +1,166 @@
+"""A model's interface, and running it on onnxruntime's CPU provider."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+
+from vnnkit.diagnostics import Finding, VnnkitError, error, tolerate
+from vnnkit.files import PathLike
+from vnnkit.model.load import load_proto, stored_tensors
+
+Array = NDArray[Any]
+
+_FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
+# Operators whose float operands must all have one type.
+_SAME_TYPE = {"Add", "Sub", "Mul", "Div", "MatMul", "Gemm", "Conv", "Concat", "BatchNormalization", "PRelu"}
+_RUNTIME_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^(]*\(.*?\)(?: const)? )?")
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. A dynamic axis has the size None, and an unknown rank the shape None."""
+
+    name: str
+    element_type: int
+    shape: tuple[int | None, ...] | None
+
+    @staticmethod
+    def of(value: onnx.ValueInfoProto) -> Port:
+        tensor = value.type.tensor_type
+        shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
+        return Port(value.name, tensor.elem_type, shape if tensor.HasField("shape") else None)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return onnx.helper.tensor_dtype_to_np_dtype(self.element_type)
+
+
+@dataclass(eq=False)
+class Model:
+    """`findings` are the faults that loading has mended in memory."""
+
+    proto: onnx.ModelProto = field(repr=False)
+    name: str
+    findings: tuple[Finding, ...] = ()
+    _sessions: dict[tuple[str, ...], Any] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def initializers(self) -> dict[str, TensorProto]:
+        return {tensor.name: tensor for tensor in self.proto.graph.initializer}
+
+    @cached_property
+    def listed_inputs(self) -> list[Port]:
+        return [Port.of(value) for value in self.proto.graph.input]
+
+    @cached_property
+    def inputs(self) -> list[Port]:
+        """Without the weights that old exporters list as inputs."""
+        return [port for port in self.listed_inputs if port.name not in self.initializers]
+
+    @cached_property
+    def outputs(self) -> list[Port]:
+        return [Port.of(value) for value in self.proto.graph.output]
+
+    @cached_property
+    def node_outputs(self) -> set[str]:
+        return {name for node in self.proto.graph.node for name in node.output if name}
+
+    @cached_property
+    def opset(self) -> int:
+        return max((entry.version for entry in self.proto.opset_import if entry.domain in ("", "ai.onnx")), default=1)
+
+    @cached_property
+    def weight_faults(self) -> list[Finding]:
+        return list(_weight_faults(self))
+
+    def session(self, hidden: tuple[str, ...] = ()) -> Any:
+        """`hidden` names tensors to expose as further outputs."""
+        if hidden not in self._sessions:
+            exposed = onnx.ModelProto()
+            exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
+            options = onnxruntime.SessionOptions()
+            options.log_severity_level = 4
+            options.intra_op_num_threads = options.inter_op_num_threads = 1
+            # Protobuf merges messages that follow one another, which saves a copy of the weights.
+            data = self.proto.SerializeToString() + exposed.SerializeToString()
+            try:
+                session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=0)
+            except Exception as fault:  # onnxruntime's errors share no narrower base.
+                raise self._refusal("refuses", fault) from None
+            self._sessions[hidden] = session
+        return self._sessions[hidden]
+
+    def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
+        session = self.session(tuple(sorted(set(names) - {port.name for port in self.outputs})))
+        try:
+            return [np.asarray(value) for value in session.run(list(names), dict(feeds))]
+        except Exception as fault:
+            raise self._refusal("cannot run", fault) from None
+
+    def _refusal(self, verb: str, fault: Exception) -> VnnkitError:
+        reason = " ".join(_RUNTIME_PREAMBLE.sub("", str(fault)).split())
+        return error("runtime-refusal", f"onnxruntime {verb} this model: {reason}", self.name)
+
+
+ModelLike = PathLike | onnx.ModelProto | Model
+
+
+def open_model(source: ModelLike) -> Model:
+    """The model, however faulty, as long as it can be read at all. The caller's object is never changed."""
+    if isinstance(source, Model):
+        return source
+    proto, name = (source, "<model>") if isinstance(source, onnx.ModelProto) else (load_proto(source), str(source))
+    return _widened(Model(proto, name))
+
+
+def load_model(source: ModelLike) -> Model:
+    """A model that can be run. `tolerate(model.findings)` gives the warnings."""
+    model = open_model(source)
+    tolerate(model.weight_faults)
+    return model
+
+
+def _weight_faults(model: Model) -> Iterator[Finding]:
+    for name, tensor in stored_tensors(model.proto.graph):
+        if tensor.data_type in _FLOAT_TYPES:
+            try:
+                values = numpy_helper.to_array(tensor)
+            except ValueError:
+                yield Finding("invalid-onnx", "this tensor's data does not fit its shape", model.name, node=name)
+                continue
+            if count := int(np.isnan(values).sum()):
+                yield Finding("nan-weight", f"this tensor holds NaN, in {count} of its entries", model.name, node=name)
+
+
+def _widened(model: Model) -> Model:
+    """Where inputs of a wide type meet weights of a narrower one, widen the weights, which is exact."""
+    graph, types = model.proto.graph, {port.element_type for port in model.inputs}
+    if len(types) != 1 or not types <= set(_FLOAT_TYPES) or any(node.op_type == "Cast" for node in graph.node):
+        return model
+    [wide] = types
+    operands = {name for node in graph.node if node.op_type in _SAME_TYPE for name in node.input}
+    narrower = _FLOAT_TYPES[: _FLOAT_TYPES.index(wide)]
+    narrow = {name for name, t in model.initializers.items() if name in operands and t.data_type in narrower}
+    if not narrow or model.weight_faults:
+        return model
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    dtype, before = model.inputs[0].dtype, numpy_helper.to_array(model.initializers[min(narrow)]).dtype
+    for tensor in proto.graph.initializer:
+        if tensor.name in narrow:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), tensor.name))
+    for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output):
+        if value.type.tensor_type.elem_type in narrower:
+            value.type.tensor_type.elem_type = wide
+    message = f"{dtype} inputs meet {before} weights, which onnxruntime refuses unless the weights are widened"
+    return Model(proto, model.name, (Finding("type-clash", message, model.name),))

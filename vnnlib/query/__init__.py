@@ -1,0 +1,1 @@
+"""Reading, typing, evaluating, linearising, building and printing properties."""

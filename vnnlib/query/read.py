@@ -1,0 +1,45 @@
+"""Reading a query of any version."""
+
+from dataclasses import replace
+
+from vnnkit.diagnostics import Finding, Source, VnnkitError, tolerate
+from vnnkit.files import PathLike, read_source
+from vnnkit.query.read_v1 import FirstGeneration
+from vnnkit.query.read_v2 import SecondGeneration
+from vnnkit.query.syntax import generation_of
+from vnnkit.query.tree import Query
+
+
+def read_query(path: PathLike) -> Query:
+    """Read a `.vnnlib` file, gzipped or not. Departures with only one meaning become `query.warnings`."""
+    return from_source(read_source(path))
+
+
+def parse_query(text: str, name: str = "<query>") -> Query:
+    """As `read_query`, from a string."""
+    return from_source(Source(name, text.removeprefix("\ufeff").encode()))
+
+
+def as_query(query: PathLike | Query) -> Query:
+    return query if isinstance(query, Query) else read_query(query)
+
+
+def from_source(source: Source, fast: bool = True) -> Query:
+    query, findings = inspect_source(source, fast)
+    if query is None:
+        raise VnnkitError(*findings)
+    return query
+
+
+def inspect_source(source: Source, fast: bool = True) -> tuple[Query | None, list[Finding]]:
+    """The query, if the text has one meaning, and everything in it that is outside its version's rules."""
+    reader = (FirstGeneration if generation_of(source) == 1 else SecondGeneration)(source, fast)
+    try:
+        query = reader.read()
+    except VnnkitError as refusal:
+        return None, [*reader.findings, *refusal.findings]
+    findings = sorted(reader.findings, key=lambda f: (f.line is None, f.line or 0, f.column or 0))
+    try:
+        return query and replace(query, warnings=tolerate(findings)), findings
+    except VnnkitError:
+        return None, findings

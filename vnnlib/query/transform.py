@@ -1,0 +1,93 @@
+"""Queries made from queries: negation, the unsafe twin of a safe region, and new numberings of variables."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vnnkit.query.tree import (
+    NEGATED,
+    And,
+    Arithmetic,
+    Array,
+    Compare,
+    Formula,
+    Network,
+    Node,
+    Or,
+    Query,
+    Table,
+    Variable,
+    all_of,
+    conjuncts,
+    connectives,
+    fold,
+    highest_variable,
+    numbered,
+)
+
+
+def negation(formula: Formula, known: dict[Node, Formula] | None = None) -> Formula:
+    """`known` keeps negations both ways between calls, so that nested `not` costs linear time."""
+    pairs = {} if known is None else known
+
+    def combine(node: Formula, operands: list[Formula]) -> Formula:
+        if isinstance(node, Table):
+            return negation(node.expanded())
+        if isinstance(node, Compare):
+            opposite: Formula = replace(node, relation=NEGATED[node.relation])
+        else:
+            opposite = (Or if isinstance(node, And) else And)(tuple(operands), node.at)
+        pairs[opposite] = node
+        return opposite
+
+    return fold(formula, combine, connectives, pairs)
+
+
+def split_conditions(query: Query) -> tuple[list[Formula], list[Formula]]:
+    """The conditions on inputs alone, and the rest."""
+    on_inputs: list[Formula] = []
+    rest: list[Formula] = []
+    highest: dict[Node, int] = {}
+    for formula in conjuncts(query.assertions):
+        if highest_variable(formula, highest) < query.input_count:
+            on_inputs.append(formula)
+        elif isinstance(formula, Table) and not (formula.disjunctive and len(formula.starts) > 2):
+            inputs = formula.highest_variables() < query.input_count
+            on_inputs += [formula.take(inputs)] if inputs.any() else []
+            rest.append(formula.take(~inputs))
+        else:
+            rest.append(formula)
+    return on_inputs, rest
+
+
+def unsafe_region(query: Query) -> Query:
+    """From a query that states the safe region: keep the conditions on inputs, and negate the rest."""
+    on_inputs, rest = split_conditions(query)
+    return replace(query, assertions=(*on_inputs, negation(all_of(rest))))
+
+
+def redeclared(query: Query, networks: Sequence[Network]) -> Query:
+    """The same assertions over tensors of the same names and sizes, in other roles, shapes or order."""
+    result = replace(query, networks=numbered(networks))
+    starts = {tensor.name: tensor.start for tensor in result.tensors}
+    if all(starts[tensor.name] == tensor.start for tensor in query.tensors):
+        return result
+    return substituted(result, np.concatenate([starts[t.name] + np.arange(t.size) for t in query.numbered_tensors]))
+
+
+def substituted(query: Query, mapping: Array) -> Query:
+    """The query with variable `mapping[v]` wherever it had `v`."""
+
+    def combine(node: Node, parts: list[Any]) -> Node:
+        if isinstance(node, Variable):
+            return Variable(int(mapping[node.index]))
+        if isinstance(node, Table):
+            return replace(node, left=mapping[node.left], right=np.where(node.right < 0, -1, mapping[node.right]))
+        if isinstance(node, Compare):
+            return replace(node, left=parts[0], right=parts[1])
+        return replace(node, operands=tuple(parts)) if isinstance(node, Arithmetic | And | Or) else node
+
+    done: dict[Node, Any] = {}
+    return replace(query, assertions=tuple(fold(formula, combine, done=done) for formula in query.assertions))

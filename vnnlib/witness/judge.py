@@ -1,0 +1,117 @@
+"""Judging a witness: the original query's tree, on the original model, through onnxruntime."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vnnkit import spec
+from vnnkit.diagnostics import Finding, Source, VnnkitError
+from vnnkit.files import PathLike, read_source
+from vnnkit.instance import Instance, Networks, open_instance
+from vnnkit.query.evaluate import Evaluation, Failure
+from vnnkit.query.printer import describe, element_names
+from vnnkit.query.tree import Array, Query, Role
+from vnnkit.witness.formats import Assignment, format_assignment, read_assignment, read_serialised
+
+_MOST_FAILURES = 10
+
+
+@dataclass(frozen=True)
+class CheckedWitness:
+    """Values of every tensor that satisfy the query with no slack. Only `accept` makes one."""
+
+    query: Query = field(repr=False)
+    values: Mapping[str, Array]
+
+    def __str__(self) -> str:
+        return format_assignment(self.query, self.values)
+
+
+def accept(instance: Instance, inputs: Mapping[str, Array]) -> CheckedWitness | None:
+    values = instance.replay(inputs)
+    finite = all(np.isfinite(values[name]).all() for name in inputs)
+    return CheckedWitness(instance.query, values) if finite and Evaluation(instance.query, values).holds() else None
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`verdict` is `valid`, `within-tolerance`, `invalid` or `malformed`.
+
+    `margin` is how far the first failing assertion is from holding, and `values` has the replayed tensors.
+    """
+
+    verdict: str
+    findings: tuple[Finding, ...]
+    margin: float | None = None
+    values: Mapping[str, Array] = field(default_factory=dict, repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict in ("valid", "within-tolerance")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "margin": self.margin, "findings": [f.to_json() for f in self.findings]}
+
+
+Result = PathLike | Source | CheckedWitness | Mapping[str, Array]
+
+
+def validate(result: Result, query: PathLike | Query, networks: Networks, *, safe_region: bool = False) -> Validation:
+    """Judge a result file, a folder of `.pb` files or arrays by tensor, as the VNN-COMP 2026 scorer does."""
+    return judge(open_instance(query, networks, safe_region), result)
+
+
+def judge(instance: Instance, result: Result) -> Validation:
+    try:
+        assignment = _read(result, instance)
+    except VnnkitError as fault:
+        if fault.findings[0].code == "unreadable":
+            raise
+        return Validation("malformed", (*instance.warnings, *fault.findings))
+    query, values = instance.query, instance.replay(assignment.values)
+    findings = [*instance.warnings, *assignment.warnings, *_differences(query, assignment, values)]
+    if not (failures := _failures(Evaluation(query, values))):
+        return Validation("valid", tuple(findings), values=values)
+    beyond = _failures(Evaluation(query, values, spec.competition("input-tolerance")))
+    for failure in beyond or failures:
+        what = describe(query, failure.comparison) if failure.comparison else "this assertion"
+        code = "assertion-fails" if beyond else "within-tolerance"
+        findings.append(query.source.finding(code, failure.at, f"{what} fails by {failure.margin:.3g}"))
+    margin = (beyond or failures)[0].margin
+    return Validation("invalid" if beyond else "within-tolerance", tuple(findings), margin, values)
+
+
+def _failures(evaluation: Evaluation) -> list[Failure]:
+    return [failure for _, failure in zip(range(_MOST_FAILURES), evaluation.failures(), strict=False)]
+
+
+def _read(result: Result, instance: Instance) -> Assignment:
+    if isinstance(result, CheckedWitness):
+        result = result.values
+    if isinstance(result, Mapping):
+        values = {name: np.asarray(array, np.float64).ravel() for name, array in result.items()}
+        for tensor in instance.query.tensors:
+            if (tensor.role is Role.INPUT or tensor.name in values) and len(values.get(tensor.name, ())) != tensor.size:
+                raise VnnkitError(Finding("malformed-witness", f"{tensor.name} needs {tensor.size} values"))
+        return Assignment(values)
+    if not isinstance(result, Source) and Path(result).is_dir():
+        return read_serialised(result, instance.query)
+    return read_assignment(result if isinstance(result, Source) else read_source(result), instance)
+
+
+def _differences(query: Query, assignment: Assignment, values: Mapping[str, Array]) -> list[Finding]:
+    """Written outputs do not count, but wrong ones suggest that the tool ran another network."""
+    findings = []
+    for tensor in query.tensors:
+        if tensor.role is not Role.INPUT and (written := assignment.values.get(tensor.name)) is not None:
+            replayed = values[tensor.name].astype(np.float64).ravel()
+            differs = ~np.isclose(written, replayed, rtol=1e-4, atol=1e-5) & ~np.isnan(written)
+            if differs.any():
+                index = int(differs.argmax())
+                name = element_names(tensor, query.generation)[index]
+                message = f"{name} is written as {written[index]:.7g}, but the model gives {replayed[index]:.7g}"
+                findings.append(Finding("outputs-differ", message))
+    return findings
