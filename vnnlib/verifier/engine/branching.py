@@ -1,0 +1,200 @@
+"""Batched branch and bound in NumPy, on neurons and, where they are few, on inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from vnnkit.verifier.engine.core import Core, Regions
+from vnnkit.verifier.engine.dual import Dual, bound_rows
+from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.rounding import Array, size_of
+from vnnkit.verifier.engine.threads import drain
+
+FEW_INPUTS = 16
+_STEPS, _RATE = 12, 0.3
+_TRIALS = 4
+_SMALL_CORE = 150
+_NARROWEST = 1e-9
+
+
+class Batch(NamedTuple):
+    """Regions, with the parameters and bounds that they inherit."""
+
+    regions: Regions
+    parameters: Array
+    bound: Array
+
+    def take(self, columns: Array | slice) -> Batch:
+        return Batch(self.regions.take(columns), self.parameters[:, columns], self.bound[columns])
+
+
+class _Stack:
+    """Depth first, so that memory stays small, in batches of about one size."""
+
+    def __init__(self, size: int, shared_box: bool, referee: Referee) -> None:
+        self._size, self._shared_box, self._referee = size, shared_box, referee
+        self._batches: list[Batch] = []
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def extend(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            order = np.argsort(-batch.bound)
+            parts = max(-(-len(order) // self._size), min(self._referee.jobs, len(order) // 16), 1)
+            self._batches += [batch.take(part) for part in np.array_split(order, parts) if len(part)]
+        if self._batches:
+            lowest = min(float(batch.bound[-1]) for batch in self._batches)
+            self._referee.report(lowest, sum(len(batch.bound) for batch in self._batches))
+
+    def pop(self) -> Batch:
+        taken = [self._batches.pop()]
+        while len(self._batches) >= self._referee.jobs and (
+            sum(len(batch.bound) for batch in (*taken, self._batches[-1])) <= self._size
+        ):
+            taken.append(self._batches.pop())
+        sides = [np.hstack(side) for side in zip(*(batch.regions for batch in taken), strict=True)]
+        regions = Regions(*(taken[0].regions[:2] if self._shared_box else sides[:2]), *sides[2:])
+        return Batch(regions, np.hstack([b.parameters for b in taken]), np.hstack([b.bound for b in taken]))
+
+
+class Branching:
+    """With few inputs, every region has a box of its own, and its neurons' bounds are worked out afresh."""
+
+    def __init__(self, core: Core, referee: Referee) -> None:
+        self._core, self._referee = core, referee
+        self._splits_inputs = core.inputs <= FEW_INPUTS
+        self._refreshes = self._splits_inputs or core.neurons <= _SMALL_CORE // 4
+        cells = len(core.bias) * (2 * max((len(layer.neurons) for layer in core.layers), default=1)) ** self._refreshes
+        self._size = int(np.clip(200_000 // (cells + core.inputs // 4 + 1), 4, 512))
+        self._is_relu = np.array([layer.activation.cut is not None for layer in core.layers for _ in layer.neurons], bool)
+        self._cuts = np.array([layer.activation.cut or (0, 0) for layer in core.layers for _ in layer.neurons])
+
+    def search(self, regions: Regions) -> None:
+        count = regions.low.shape[1]
+        if self._splits_inputs:
+            regions = Regions(*(np.broadcast_to(side, (len(side), count)) for side in regions))
+        stack = _Stack(self._size, not self._splits_inputs, self._referee)
+        stack.extend([Batch(regions, np.full(regions.low.shape, np.nan, np.float32), np.full(count, -np.inf))])
+        drain(stack, self._step, self._referee)
+
+    def _step(self, batch: Batch) -> list[Batch]:
+        core, regions = self._core, self._refreshed(batch.regions)
+        dual = Dual(core, regions, parameters=batch.parameters)
+        dual.ascend(_STEPS, _RATE, self._referee, goal=0)
+        bound = dual.proved()
+        left = np.flatnonzero(~((bound > 0) | regions.empty()))
+        if not len(left):
+            return []
+        batch = Batch(regions, dual.parameters, bound).take(left)
+        self._try(dual.corner()[:, left], batch.regions)
+        scores = self._scores(dual, regions)[:, left]
+        is_leaf = ~(scores > 0).any(axis=0)
+        for column in np.flatnonzero(is_leaf):
+            self._finish(batch.regions.take(slice(column, column + 1)))
+        if is_leaf.all():
+            return []
+        batch, scores = batch.take(~is_leaf), scores[:, ~is_leaf]
+        return [self._halves(batch, self._choose(batch, scores))]
+
+    def _try(self, corners: Array, regions: Regions) -> None:
+        points = np.clip(corners, regions.lower, regions.upper)
+        limits = regions.high[self._core.neurons :]
+        if self._splits_inputs:
+            points, limits = np.hstack([points, (regions.lower + regions.upper) / 2]), np.tile(limits, 2)
+        limits = np.where(limits < self._core.root.high[self._core.neurons :], limits, np.inf)
+        worst = (self._core.evaluate(points) - limits).max(axis=0, initial=-np.inf)
+        if (worst <= 0).any():
+            self._referee.offer(self._core.whole(points[:, [worst.argmin()]]))
+
+    def _finish(self, region: Regions) -> None:
+        from vnnkit.verifier.engine.stars import search_stars
+
+        if not search_stars(self._core, region, np.ones(self._core.neurons, bool), self._referee):
+            self._referee.settle(self._core.leaf(region))
+
+    def _refreshed(self, regions: Regions) -> Regions:
+        if not self._refreshes:
+            return regions
+        core, count = self._core, regions.low.shape[1]
+        low, high = regions.low.copy(), regions.high.copy()
+        for layer, prefix in zip(core.layers, core.prefixes, strict=True):
+            straight = (low[layer.span] >= 0) | (high[layer.span] <= 0)
+            rows, columns = np.nonzero(~(straight & self._is_relu[layer.span, None]))
+            if count and len(rows):
+                rows += layer.span.start
+                before = regions._replace(low=low[: layer.span.start], high=high[: layer.span.start]).take(columns)
+                objective = core.matrix[rows, : prefix.matrix.shape[1]].T
+                least, most = bound_rows(prefix, before, objective, core.bias[rows], core.slack[rows], 0, self._referee)
+                low[rows, columns] = np.fmax(low[rows, columns], least)
+                high[rows, columns] = np.fmin(high[rows, columns], most)
+        return regions._replace(low=low, high=high)
+
+    def _scores(self, dual: Dual, regions: Regions) -> Array:
+        """For each input, then each neuron, roughly what a split would gain. Zero where there is nothing to split."""
+        core, low, high = self._core, regions.low[: self._core.neurons], regions.high[: self._core.neurons]
+        gaps = np.concatenate([low[:0], *(lines.gap() for lines in dual.relaxations)])
+        weights = dual.weights[core.inputs :]
+        wide = high - low > _NARROWEST * size_of(low, high) + 16 * core.slack[: core.neurons, None]
+        splittable = np.where(self._is_relu[:, None], (low < high) & (low <= 0) & (high > 0) & (gaps > 0), wide)
+        neurons = (np.nan_to_num(np.abs(weights) * gaps * np.where(weights < 0, 1, _LOWER)) + 1e-30) * splittable
+        if not self._splits_inputs:
+            return np.asarray(neurons)
+        widths = regions.upper - regions.lower
+        reach = np.abs(self._slopes()).T @ (neurons / (high - low + 1e-300)) + np.abs(dual.weights[: core.inputs]) / 4
+        wide = widths > _NARROWEST * (core.root.upper - core.root.lower) + 1e-15 * size_of(*regions[:2])
+        return np.vstack([neurons, (reach + 1e-30) * widths * wide * splittable.any(axis=0)])
+
+    def _slopes(self) -> Array:
+        """How each neuron moves with each input, along the chords at the root."""
+        core = self._core
+        slopes, chords = core.matrix[: core.neurons, : core.inputs].copy(), np.zeros((core.neurons, 1))
+        for layer in core.layers:
+            known = slice(layer.span.start)
+            slopes[layer.span] += core.matrix[layer.span, core.inputs :][:, known] @ (chords * slopes)[known]
+            chords[layer.span] = layer.activation.band(core.root.low[layer.span], core.root.high[layer.span])[0]
+        return slopes
+
+    def _choose(self, batch: Batch, scores: Array) -> Array:
+        """Try the best few splits of each region, and take the one whose halves have the best bounds."""
+        core, count = self._core, len(batch.bound)
+        if self._splits_inputs:
+            best_input, best_neuron = scores[core.neurons :].argmax(axis=0), scores[: core.neurons].argmax(axis=0)
+            candidates = np.stack([core.neurons + best_input, best_neuron])
+        else:
+            candidates = np.argpartition(-scores, min(_TRIALS, len(scores)) - 1, axis=0)[:_TRIALS]
+        gains = []
+        for candidate in candidates:
+            self._referee.check()
+            halves = self._halves(batch, candidate)
+            regions = self._refreshed(halves.regions)
+            bound = np.where(regions.empty(), 0, Dual(core, regions, parameters=halves.parameters).pull())
+            gain = np.maximum(np.minimum(np.nan_to_num(bound), 0) - halves.bound, -0.01 * halves.bound)
+            gains.append(np.nan_to_num(gain[:count] * gain[count:]))
+        usable = np.take_along_axis(scores, candidates, axis=0) > 0
+        return np.asarray(candidates[np.where(usable, gains, -1).argmax(axis=0), np.arange(count)])
+
+    def _halves(self, batch: Batch, choice: Array) -> Batch:
+        """All lower halves, then all upper halves."""
+        count, neurons = len(choice), self._core.neurons
+        low, high, parameters = (np.tile(part, 2) for part in (*batch.regions[2:], batch.parameters))
+        lower, upper = (np.tile(side, 2) if self._splits_inputs else side for side in batch.regions[:2])
+        columns = np.flatnonzero(choice < neurons)
+        if len(columns):
+            rows = choice[columns]
+            middle = (low[rows, columns] + high[rows, columns]) / 2
+            ends = np.where(self._is_relu[rows], self._cuts[rows].T, middle)
+            high[rows, columns] = np.minimum(high[rows, columns], ends[0])
+            low[rows, count + columns] = np.maximum(low[rows, count + columns], ends[1])
+            parameters[rows, columns] = parameters[rows, count + columns] = np.nan
+        columns = np.flatnonzero(choice >= neurons)
+        if len(columns):
+            rows = choice[columns] - neurons
+            upper[rows, columns] = lower[rows, count + columns] = (lower[rows, columns] + upper[rows, columns]) / 2
+        return Batch(Regions(lower, upper, low, high), parameters, np.tile(batch.bound, 2))
+
+
+_LOWER = 0.3
