@@ -1,0 +1,1 @@
+"""The compiled search, for ReLU networks with few free inputs."""

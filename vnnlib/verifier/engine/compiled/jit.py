@@ -1,0 +1,43 @@
+"""Compiling with numba, and where the result is cached."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# NaN and infinity must keep their meaning, so only the order of sums and fused multiply-add are left free.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def _cache_folder() -> str | None:
+    """numba notices changes only in a function's own file, so the folder is named after all the sources."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    folder = Path(os.environ.get("VNNKIT_CACHE") or Path(home, "vnnkit"), digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return str(folder)
+
+
+def helper(function: F) -> F:
+    """A function that only compiled code calls."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def entry(function: F) -> F:
+    """A function that Python calls. It is cached, with all its helpers, if there is anywhere to write."""
+    folder, before = _cache_folder(), numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = folder or before
+    try:
+        return numba.njit(cache=folder is not None, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = before
