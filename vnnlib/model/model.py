@@ -107,6 +107,25 @@ class Model:
         except Exception as fault:
             raise self._refusal("cannot run", fault) from None
 
+    def trace(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """The value of every tensor on these inputs."""
+        names = sorted(self.node_outputs)
+        stored = {name: numpy_helper.to_array(tensor) for name, tensor in self.initializers.items()}
+        return stored | dict(feeds) | dict(zip(names, self.run(feeds, names), strict=False))
+
+    def run_node(self, node: onnx.NodeProto, operands: Sequence[Array | None]) -> list[Array]:
+        """What one node of this model makes of other operands."""
+        alone = onnx.NodeProto()
+        alone.CopyFrom(node)
+        alone.input[:] = ["" if operand is None else f"in{place}" for place, operand in enumerate(operands)]
+        alone.output[:] = [f"out{place}" for place in range(len(node.output))]
+        feeds = {name: np.asarray(o) for name, o in zip(alone.input, operands, strict=True) if o is not None}
+        types = {name: onnx.helper.np_dtype_to_tensor_dtype(value.dtype) for name, value in feeds.items()}
+        inputs = [onnx.helper.make_tensor_value_info(name, types[name], None) for name in feeds]
+        graph = onnx.helper.make_graph([alone], "node", inputs, [onnx.ValueInfoProto(name=n) for n in alone.output])
+        proto = onnx.ModelProto(graph=graph, ir_version=self.proto.ir_version, opset_import=self.proto.opset_import)
+        return Model(proto, self.name).run(feeds, alone.output)
+
     def _refusal(self, verb: str, fault: Exception) -> VnnkitError:
         reason = " ".join(_RUNTIME_PREAMBLE.sub("", str(fault)).split())
         return error("runtime-refusal", f"onnxruntime {verb} this model: {reason}", self.name)

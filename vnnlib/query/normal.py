@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from vnnkit.query.tree import (
 )
 
 _NONE = np.zeros(0, np.int32)
+_FEW = 64
 _AT_MOST, _AT_LEAST, _BELOW, _ABOVE, _EQUAL = range(5)
 assert RELATIONS[:5] == ("<=", ">=", "<", ">", "==")
 
@@ -157,6 +159,24 @@ class Inequalities:
         except (ValueError, OverflowError):
             return None
         return (variable, -1, bound) if coefficient > 0 else (-1, variable, bound)
+
+    def exact_bound(self, number: int) -> Fraction:
+        """Of an inequality that is not general."""
+        linear = difference(self.exact(number))
+        assert linear is not None
+        variable = max(self.plus[number], self.minus[number])
+        if min(self.plus[number], self.minus[number]) >= 0:
+            return Fraction(0)
+        value = -linear.constant / linear.coefficients[variable]
+        return value if self.plus[number] >= 0 else -value
+
+    def ceilings(self) -> tuple[Array, Array]:
+        """Floats that are at least the exact bounds, and which of them are known to equal those."""
+        known = self.bound == 0
+        for number in range(self.count) if self.count <= _FEW else self._single:
+            if number not in self.general:
+                known[number] = self.exact_bound(number) == self.bound[number].item()
+        return np.where(known, self.bound, np.nextafter(self.bound, np.inf)), known
 
     def exact(self, number: int) -> Compare:
         """The comparison that an inequality comes from. Half of an equality gives the whole."""

@@ -1,0 +1,1 @@
+"""Deciding queries: lowering to the engine's graph, and what surrounds the search."""

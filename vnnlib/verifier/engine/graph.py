@@ -106,7 +106,8 @@ class Affine(Node):
             lower, upper = lower + least, upper + most
         magnitude = self.magnitude({source: size_of(*ranges[source][:2]) for source in self.sources}, lower)
         # Rows that are pulled back through this node add up one product for each of its elements.
-        slack = gamma(self.fan_in + self.size) * magnitude + TINY
+        repeats = max((operator.repeats for _, operator in self.terms), default=1)
+        slack = gamma(self.fan_in + self.size * repeats) * magnitude + TINY
         noise = self.noise.at(magnitude) if self.noise != SILENT else 0.0
         reach = np.where(self.copies, 0.0, slack) + noise
         return Range(*widened(lower, upper, reach), magnitude, slack + noise)

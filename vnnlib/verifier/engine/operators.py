@@ -21,6 +21,11 @@ class Operator:
     def fan_in(self) -> int:
         raise NotImplementedError
 
+    @property
+    def repeats(self) -> int:
+        """The most times that one output can use one input."""
+        return 1
+
     def forward(self, values: Array) -> Array:
         raise NotImplementedError
 
@@ -65,6 +70,10 @@ class Gather(Operator):
     @property
     def fan_in(self) -> int:
         return int(self.index.shape[1])
+
+    @property
+    def repeats(self) -> int:
+        return self.fan_in
 
     @cached_property
     def _factors(self) -> Array:

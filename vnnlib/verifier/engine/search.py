@@ -134,3 +134,8 @@ def _many_inputs(problem: Problem, core: Core, referee: Referee) -> None:
     say("attack")
     for piece in pieces(len(problem), _BATCH_CELLS // (len(core.bias) + 1)):
         Branching(core, referee).search(core.regions(problem.take(np.arange(piece.start, piece.stop))))
+
+
+def sweep(problem: Problem, referee: Referee) -> None:
+    """Only look for solutions, briefly."""
+    _attack(problem, referee, nanoseconds=2e7)

@@ -147,22 +147,20 @@ def refute(part: Part, desk: Desk, neurons: int, floors: Array, case: Array, rou
         miss = -np.inf
         for output in range(len(floors)):
             miss = max(miss, desk.values[inputs + neurons + output] - case[2 * inputs + output])
-        if miss <= 0 or turn == rounds:
+        if turn == rounds or (turn and miss <= 0):
             break
         _mixed_cut(part, desk, neurons, case, count, turn > 0 or count == 1)
         if _clip(desk.cuts[count], case) > 0:
             return np.inf, miss
         count += 1
-    _score(part, desk, neurons, case, count)
+    _score(desk, neurons)
     return bound, miss
 
 
 @helper
-def _score(part: Part, desk: Desk, neurons: int, case: Array, count: int) -> None:
+def _score(desk: Desk, neurons: int) -> None:
     """Share out each relaxation's error among the inputs that move its neuron."""
     inputs = len(desk.lower)
-    if count == 1 or desk.mixes[count - 1].sum() == 1:
-        _mixed_cut(part, desk, neurons, case, count, False)
     for k in range(inputs):
         desk.scores[k] += _DIRECT * abs(desk.work[k, 0])
     for j in range(neurons):

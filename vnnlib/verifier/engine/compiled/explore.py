@@ -48,8 +48,7 @@ def explore(
 @helper
 def _desk(inputs: int, rows: int, neurons: int) -> Desk:
     """Each split on a neuron turns it into an output, so `rows` bounds the outputs as well."""
-    outputs = rows - neurons + min(neurons, 200)
-    cuts = outputs + ROUNDS + 2
+    cuts = rows + ROUNDS + 2
     return Desk(
         np.empty(inputs),
         np.empty(inputs),
@@ -61,7 +60,7 @@ def _desk(inputs: int, rows: int, neurons: int) -> Desk:
         np.empty(LANES, np.int64),
         np.empty(inputs + rows + neurons),
         np.empty((cuts, inputs + 1)),
-        np.empty((cuts, outputs)),
+        np.empty((cuts, rows)),
         np.empty(cuts),
         np.empty((cuts + 2 * inputs + 1, inputs + 2)),
         np.empty(inputs),

@@ -1,0 +1,37 @@
+"""The options of a run, its deadline, and what it tells the user meanwhile."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+class StoppedError(Exception):
+    """Time is up, or the caller has gone."""
+
+
+@dataclass
+class Control:
+    """`refined` is the number of neurons a layer that stars split, or None to choose the search freely."""
+
+    deadline: float
+    jobs: int
+    attack: bool
+    refined: int | None
+    notify: Callable[[str], None]
+    bound: float = math.nan
+    parts: int = 0
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def check(self) -> None:
+        if self.seconds_left() < 0:
+            raise StoppedError
+
+    def state(self) -> str:
+        """How far the search has come."""
+        parts = f"{self.parts:,} open part" + "s" * (self.parts != 1)
+        if math.isfinite(self.bound):
+            return f"{parts}; the lowest bound is {self.bound:.3g}, and a proof needs it above 0"
+        return parts if self.parts else "no bound yet"

@@ -1,0 +1,158 @@
+"""Settling, in exact arithmetic, a leaf of the search that floats cannot."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+import z3
+
+from vnnkit.query.smt import Smt
+from vnnkit.query.tree import And, Arithmetic, Array, Compare, Formula, Number, Or, Table, Variable, all_of, any_of, connectives, fold, walk
+from vnnkit.verifier.encoding import Cases
+from vnnkit.verifier.engine.activations import RELU, SQUARE, STEP, TRUNCATE
+from vnnkit.verifier.engine.graph import Affine, Node, Unary, ancestors
+from vnnkit.verifier.engine.problem import Leaf
+from vnnkit.verifier.variables import Variables, type_of
+
+_MOST_PRODUCTS = 20_000_000
+_MARGINS = (1e-2, 1e-4, 1e-6)
+_fractions = np.frompyfunc(Fraction, 1, 1)
+
+
+class InexactError(Exception):
+    """The leaf cannot be stated exactly, or z3 cannot decide it."""
+
+
+def solutions(
+    leaf: Leaf, cases: Cases, others: Sequence[Formula], lowered: Variables, seconds: Callable[[], float]
+) -> Iterator[Array]:
+    """Inputs in the leaf that solve the cases and the other formulas, then some with room to spare. Nothing if none."""
+    network, formulas = _ExactNetwork(leaf, lowered), [_overlapping(cases, leaf, lowered), *others]
+    if lowered.build.typed:
+        formulas = [_in_types(formula, lowered) for formula in formulas]
+    for margin in (0, *_MARGINS):
+        facts = [network.smt.formula(formula, network.variable, margin) for formula in formulas]
+        solvable, model = network.smt.solve([*facts, *network.facts], seconds())
+        if solvable:
+            values = [Smt.value(model, unknown) for unknown in network.inputs]
+            yield np.array([float(min(max(value, -1e300), 1e300)) for value in values])
+        elif not margin:
+            if solvable is None:
+                raise InexactError
+            return
+
+
+def _overlapping(cases: Cases, leaf: Leaf, lowered: Variables) -> Formula:
+    lower, upper = cases.lower[:, lowered.inputs], cases.upper[:, lowered.inputs]
+    overlaps = ((lower <= leaf.upper.T) & (upper >= leaf.lower.T)).all(axis=1)[cases.box_of]
+    form = cases.form
+    alternatives = (all_of(map(form.inequalities.exact, form.alternatives[case])) for case in np.flatnonzero(overlaps))
+    return all_of([*map(form.inequalities.exact, form.common), any_of(alternatives)])
+
+
+def _in_types(formula: Formula, lowered: Variables) -> Formula:
+    """Comparing floats is exact once the literals are rounded. Arithmetic on them is not."""
+
+    def combine(node: Formula, parts: list[Formula]) -> Formula:
+        if isinstance(node, Table):
+            return _in_types(node.expanded(), lowered)
+        if isinstance(node, And | Or):
+            return replace(node, operands=tuple(parts))
+        assert isinstance(node, Compare)
+        types = [type_of(lowered.instance, leaf.index) for leaf in walk([node]) if isinstance(leaf, Variable)]
+        if isinstance(node.left, Arithmetic) or isinstance(node.right, Arithmetic) or not types:
+            raise InexactError
+        sides = []
+        for side in (node.left, node.right):
+            if isinstance(side, Number) and types[0].kind == "f":
+                if not np.isfinite(rounded := types[0].type(float(side.value))):
+                    raise InexactError
+                side = Number(Fraction(float(rounded)))
+            sides.append(side)
+        return replace(node, left=sides[0], right=sides[1])
+
+    return fold(formula, combine, connectives)
+
+
+class _ExactNetwork:
+    """Each node as a matrix of fractions over a constant, the inputs, and the neurons that the leaf leaves bent."""
+
+    def __init__(self, leaf: Leaf, lowered: Variables) -> None:
+        self.smt, self.facts, self._leaf, self._lowered = Smt(), [], leaf, lowered  # type: ignore[var-annotated]
+        self._generators: list[Any] = [self.smt.number(1)]
+        self._matrices: dict[Node, Array] = {}
+        self.inputs = []
+        for place, variable in enumerate(lowered.inputs.tolist()):
+            whole = lowered.build.typed and type_of(lowered.instance, variable).kind != "f"
+            self.inputs.append(unknown := self.smt.unknown(f"x{place}", whole))
+            self._bound(unknown, leaf.lower[place, 0], leaf.upper[place, 0])
+        count = len(self.inputs)
+        self._afford(count * count)
+        self._generators += self.inputs
+        self._matrices[lowered.build.input] = np.eye(count, count + 1, 1, dtype=int).astype(object)
+        self._ranges = lowered.graph.ranges(leaf.lower, leaf.upper)
+        self.variable = cache(self._variable)
+
+    @staticmethod
+    def _afford(products: int) -> None:
+        if products > _MOST_PRODUCTS:
+            raise InexactError
+
+    def _bound(self, term: Any, low: float, high: float) -> None:
+        self.facts += [term >= self.smt.number(low)] if np.isfinite(low) else []
+        self.facts += [term <= self.smt.number(high)] if np.isfinite(high) else []
+
+    def _variable(self, index: int) -> Any:
+        [(_, view)] = self._lowered.elements(np.array([index]))
+        for node in ancestors([view.node]):
+            if node not in self._matrices:
+                if node.noise.relative or node.noise.absolute:
+                    raise InexactError
+                if np.isfinite(node.noise.ceiling) and not np.isfinite(self._ranges[node].slack).all():
+                    raise InexactError
+                self._matrices[node] = self._affine(node) if isinstance(node, Affine) else self._unary(node)  # type: ignore[arg-type]
+        return self._term(self._matrices[view.node][view.index[0]])
+
+    def _term(self, row: Array) -> Any:
+        terms = [self.smt.number(factor) * each for factor, each in zip(row, self._generators, strict=False) if factor]
+        return z3.Sum(terms) if terms else self.smt.number(0)
+
+    def _affine(self, node: Affine) -> Array:
+        self._afford(node.size * node.fan_in * len(self._generators))
+        matrix = np.zeros((node.size, len(self._generators)), object)
+        try:
+            matrix[:, :1] = _fractions(node.bias)
+            for source, operator in node.terms:
+                known = self._matrices[source]
+                matrix[:, : known.shape[1]] += operator.converted(_fractions).forward(known)
+        except (OverflowError, ValueError):
+            raise InexactError from None
+        return matrix
+
+    def _unary(self, node: Unary) -> Array:
+        source, activation = self._matrices[node.source], node.activation
+        if activation not in (RELU, STEP, SQUARE, TRUNCATE):
+            raise InexactError
+        low, high = (side[:, 0] for side in self._leaf.entering.get(node, self._ranges[node.source][:2]))
+        matrix = np.zeros((node.size, len(self._generators) + node.size), object)
+        zero, one = self.smt.number(0), self.smt.number(1)
+        for element, row in enumerate(source):
+            entering = self._term(row)
+            if activation is RELU and high[element] <= 0:
+                self.facts.append(entering <= 0)
+            elif activation is RELU and low[element] >= 0:
+                self.facts.append(entering >= 0)
+                matrix[element, : len(row)] = row
+            else:
+                if activation is TRUNCATE:
+                    value = z3.ToReal(z3.If(entering >= 0, z3.ToInt(entering), -z3.ToInt(-entering)))
+                elif activation is SQUARE:
+                    value = entering * entering
+                else:
+                    value = z3.If(entering > 0, entering if activation is RELU else one, zero)
+                matrix[element, len(self._generators)] = 1
+                self._generators.append(value)
+        return matrix[:, : len(self._generators)]

@@ -1,0 +1,1 @@
+"""From ONNX nodes to the graph of the engine."""

@@ -1,0 +1,204 @@
+"""Operators that combine many elements: products of matrices, windows, reductions and normalisations."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from vnnkit.verifier.engine import activations
+from vnnkit.verifier.engine.activations import PROBABILITY, SIGMOID, SOFTPLUS, SQUARE
+from vnnkit.verifier.engine.operators import Convolution, Dense, Window
+from vnnkit.verifier.engine.rounding import Array
+from vnnkit.verifier.lowering.builder import UnsupportedError, Value, View, exactly
+from vnnkit.verifier.lowering.call import Call, Lower
+from vnnkit.verifier.lowering.elementwise import ALLOWANCE
+
+# A runtime may fold a normalisation into the weights before it, which takes a few more roundings.
+_FUSION_STEPS = 8
+
+
+def _swapped(value: Value) -> Value:
+    axes = list(range(len(value.shape)))
+    return value.transpose([*axes[:-2], axes[-1], axes[-2]])
+
+
+def _matrix_product(call: Call, left: Value, right: Value) -> View:
+    """Both have at least two axes."""
+    build, inner = call.build, left.shape[-1]
+    if isinstance(left, View) and isinstance(right, View):
+        products = call.disturbed(build.product(left[..., None, :], _swapped(right)[..., None, :, :]), 1)
+        return call.rounded(build.total(products), inner)
+    if isinstance(right, View):
+        result = _swapped(_matrix_product(call, _swapped(right), _swapped(left)))
+        assert isinstance(result, View)
+        return result
+    rows = left if isinstance(left, View) else build.variable(left)
+    stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    rows = View(rows.node, np.broadcast_to(rows.index, (*stack, *left.shape[-2:])))
+    matrix, blocks = exactly(right).swapaxes(-1, -2), math.prod(rows.shape[:-1])
+    if matrix.size > math.prod(matrix.shape[-2:]):
+        matrix = np.broadcast_to(matrix[..., None, :, :], (*rows.shape[:-1], *matrix.shape[-2:]))
+    matrix = np.ascontiguousarray(matrix.reshape(-1, *matrix.shape[-2:]))
+    result = build.apply(Dense(matrix[0] if len(matrix) == 1 else matrix, blocks), rows, (*rows.shape[:-1], right.shape[-1]))
+    return call.rounded(result, inner)
+
+
+def _matmul(call: Call) -> View:
+    left = call[0].reshape([1, -1]) if len(call[0].shape) == 1 else call[0]
+    right = call[1].reshape([-1, 1]) if len(call[1].shape) == 1 else call[1]
+    return _matrix_product(call, left, right).reshape(call.shape)
+
+
+def _gemm(call: Call) -> View:
+    left, right = (_swapped(call[at]) if call.attribute(flag, 0) else call[at] for at, flag in enumerate(["transA", "transB"]))
+    terms: list[tuple[float, Value]] = [(call.attribute("alpha", 1.0), _matrix_product(call, left, right))]
+    if call.given(2):
+        terms.append((call.attribute("beta", 1.0), call[2]))
+    return call.rounded(call.build.combine(*terms), 3)
+
+
+def _window(call: Call, kernel: tuple[int, ...]) -> tuple[Window, tuple[int, ...]]:
+    """The window, and the padding after each axis."""
+    image, output, rank = call[0].shape[2:], call.shape[2:], len(kernel)
+    strides, dilations = (tuple(call.attribute(name) or [1] * rank) for name in ("strides", "dilations"))
+    mode = call.attribute("auto_pad", "NOTSET")
+    pads = (mode == "NOTSET" and call.attribute("pads")) or [0] * 2 * rank
+    if mode.startswith("SAME"):
+        axes = zip(image, kernel, strides, dilations, output, strict=True)
+        needed = [max(0, (out - 1) * s + (k - 1) * d + 1 - size) for size, k, s, d, out in axes]
+        pads = [(total + (mode == "SAME_LOWER")) // 2 for total in needed]
+        pads += [total - before for total, before in zip(needed, pads, strict=True)]
+    if min(pads) < 0:
+        raise UnsupportedError("negative padding")
+    return Window(image, kernel, strides, dilations, tuple(pads[:rank]), output), tuple(pads[rank:])
+
+
+def _conv(call: Call) -> View:
+    weights, groups = exactly(call.constant(1)), call.attribute("group", 1)
+    window, _ = _window(call, weights.shape[2:])
+    operator = Convolution(weights.reshape(groups, len(weights) // groups, -1), window, call.shape[0])
+    result = call.rounded(call.build.apply(operator, call[0], call.shape), operator.fan_in + _FUSION_STEPS)
+    if not call.given(2):
+        return result
+    return call.rounded(call.build.combine((1, result), (1, call[2].reshape([-1] + [1] * len(window.image)))))
+
+
+def _cells(call: Call) -> tuple[View, Array, Array]:
+    """Along a last axis, the cells of each window; which lie in the image; and which in the image or its padding.
+
+    A cell outside the image repeats one inside.
+    """
+    kernel = call[0].shape[2:] if call.node.op_type.startswith("Global") else tuple(call.attribute("kernel_shape"))
+    window, after = _window(call, kernel)
+    positions, padding = np.full(window.padded, -1), np.zeros(window.padded, bool)
+    positions[window.inner] = np.arange(math.prod(window.image)).reshape(window.image)
+    padding[tuple(slice(span.stop + pad) for span, pad in zip(window.inner, after, strict=True))] = True
+    cells, padded = (np.stack([grid[tap] for tap in window.taps()], axis=-1) for grid in (positions, padding))
+    if (cells.max(axis=-1) < 0).any():
+        raise UnsupportedError("a window that lies wholly in the padding")
+    planes = call.view().reshape([*call.shape[:2], -1])
+    return planes[:, :, np.where(cells < 0, cells.max(axis=-1, keepdims=True), cells)], cells >= 0, padded
+
+
+def _average_pool(call: Call) -> View:
+    cells, inside, padded = _cells(call)
+    counts = (padded if call.attribute("count_include_pad", 0) else inside).sum(axis=-1)
+    return call.rounded(call.build.total(cells, inside, counts), cells.shape[-1] + 2)
+
+
+def _tournament(call: Call, value: View, winner: Callable[[View, View], View]) -> View:
+    """Reduce the last axis in pairs."""
+    while (count := value.shape[-1]) > 1:
+        won, bye = winner(value[..., : count - 1 : 2], value[..., 1::2]), value[..., count - count % 2 :]
+        positions = [np.arange(won.index.size).reshape(won.shape), won.index.size + np.arange(bye.index.size).reshape(bye.shape)]
+        value = call.build.pick([won, bye], np.concatenate(positions, axis=-1))
+    return value[..., 0]
+
+
+def _max_pool(call: Call) -> list[Value]:
+    return [_tournament(call, _cells(call)[0], call.build.maximum)]
+
+
+def _last(value: View, axes: list[int]) -> View:
+    """With those axes joined into the last."""
+    others = [axis for axis in range(len(value.shape)) if axis not in axes]
+    moved = value.transpose([*others, *axes])
+    return moved.reshape([*moved.shape[: len(others)], -1])
+
+
+def _reduce(call: Call) -> Value:
+    rank, kind = len(call[0].shape), call.node.op_type
+    axes = call.constant(1).tolist() if call.given(1) else call.attribute("axes")
+    if not axes and call.attribute("noop_with_empty_axes", 0):
+        return call[0]
+    value = _last(call.view(), sorted({axis % rank for axis in axes or range(rank)}))
+    if kind in ("ReduceMax", "ReduceMin"):
+        winner = call.build.maximum if kind == "ReduceMax" else call.build.minimum
+        return _tournament(call, value, winner).reshape(call.shape)
+    if kind == "ReduceMean" and call.dtype.kind != "f":
+        raise UnsupportedError("a mean of integers")
+    total = call.build.total(value, divisor=value.shape[-1] if kind == "ReduceMean" else None)
+    return call.rounded(total, value.shape[-1] + 1).reshape(call.shape)
+
+
+def _softmax(call: Call) -> View:
+    """Through `log(exp(a) + exp(b)) = a + softplus(b - a)`, which cannot overflow."""
+    build, rank = call.build, len(call.shape)
+    axis = call.attribute("axis", -1 if call.model.opset >= 13 else 1) % rank
+    axes = [axis] if call.model.opset >= 13 else list(range(axis, rank))
+    logits, order = _last(call.view(), axes), _last(View(call.view().node, np.arange(call.example.size).reshape(call.shape)), axes)
+    count = logits.shape[-1]
+
+    def log_sum(a: View, b: View) -> View:
+        return build.combine((1, a), (1, build.activate(SOFTPLUS, build.combine((1, b), (-1, a)))))
+
+    if count == 2 and call.node.op_type == "Softmax":
+        result = build.activate(SIGMOID, build.combine((1, logits), (-1, logits[..., ::-1])))
+    else:
+        result = build.combine((1, logits), (-1, _tournament(call, logits, log_sum)[..., None]))
+        result = build.activate(PROBABILITY, result) if call.node.op_type == "Softmax" else result
+    result = call.disturbed(result, ALLOWANCE + count, ALLOWANCE + count)
+    build.orders[result.node] = (logits.reshape([-1]), np.arange(result.node.size) // count)
+    return result.reshape([-1])[np.argsort(order.index.ravel())].reshape(call.shape)
+
+
+def _batch_normalisation(call: Call) -> list[Value]:
+    if call.attribute("training_mode", 0) or len([name for name in call.node.output if name]) > 1:
+        raise UnsupportedError("training mode")
+    build, rank = call.build, len(call.shape)
+    stored = (exactly(call.constant(place)) for place in range(1, 5))
+    scale, shift, mean, variance = (each.reshape(*each.shape, *[1] * (rank - 1 - each.ndim)) for each in stored)
+    factor = scale / np.sqrt(variance + call.attribute("epsilon", 1e-5))
+    scaled = build.combine((factor, call[0]), (-factor, mean), (1, shift))
+    return [build.inexact(call.rounded(scaled, _FUSION_STEPS))]
+
+
+def _local_response_normalisation(call: Call) -> View:
+    build, size, channels = call.build, call.attribute("size"), call.shape[1]
+    alpha, beta, bias = call.attribute("alpha", 1e-4), call.attribute("beta", 0.75), call.attribute("bias", 1.0)
+    neighbours = np.arange(channels)[:, None] + np.arange(size) - (size - 1) // 2
+    inside = ((neighbours >= 0) & (neighbours < channels))[:, None]
+    squares = build.activate(SQUARE, call[0]).reshape([call.shape[0], channels, -1])
+    windows = squares[:, np.clip(neighbours, 0, channels - 1)].transpose([0, 1, 3, 2])
+    base = build.combine((1, build.total(windows, alpha * inside, size)), (1, np.array(bias)))
+    # onnxruntime keeps a running sum along the channels, so the error of any of them may remain.
+    largest = abs(bias) + abs(alpha) * float(build.bounds(squares)[1].max())
+    base = call.disturbed(base, size + 4, (2 * channels + size + 4) * largest)
+    factor = build.activate(activations.power(-beta), base) if beta not in (0, -1) else base if beta else np.ones(base.shape)
+    return call.disturbed(build.product(call[0], factor.reshape(call.shape)), ALLOWANCE)
+
+
+OPERATORS: dict[str, Lower] = {
+    "AveragePool": _average_pool,
+    "BatchNormalization": _batch_normalisation,
+    "Conv": _conv,
+    "Gemm": _gemm,
+    "GlobalAveragePool": _average_pool,
+    "GlobalMaxPool": _max_pool,
+    "LRN": _local_response_normalisation,
+    "LogSoftmax": _softmax,
+    "MatMul": _matmul,
+    "MaxPool": _max_pool,
+    "Softmax": _softmax,
+    **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"], _reduce),
+}

@@ -1,0 +1,48 @@
+"""What `verify` answers. A verdict carries its evidence, and only the judge can make that evidence."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from vnnkit.diagnostics import Finding
+from vnnkit.witness.judge import CheckedWitness
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """`answer` is the standard's word, and `meaning` one line for a person."""
+
+    answer: ClassVar[str]
+    meaning: str
+    warnings: tuple[Finding, ...] = field(default=(), kw_only=True)
+    seconds: float = field(default=0.0, kw_only=True)
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [finding.to_json() for finding in self.warnings]
+        return {"verdict": self.answer, "meaning": self.meaning, "seconds": self.seconds, "findings": findings}
+
+
+@dataclass(frozen=True)
+class Sat(_Answer):
+    answer = "sat"
+    witness: CheckedWitness
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"witness": {name: array.tolist() for name, array in self.witness.values.items()}}
+
+
+@dataclass(frozen=True)
+class Unsat(_Answer):
+    answer = "unsat"
+
+
+@dataclass(frozen=True)
+class Unknown(_Answer):
+    answer = "unknown"
+
+
+@dataclass(frozen=True)
+class TimedOut(_Answer):
+    answer = "timed-out"
+
+
+Verdict = Sat | Unsat | Unknown | TimedOut

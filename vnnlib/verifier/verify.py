@@ -1,0 +1,90 @@
+"""`verify`: deciding a query within a time limit."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from vnnkit.diagnostics import Finding, error
+from vnnkit.files import PathLike
+from vnnkit.instance import Networks, open_instance
+from vnnkit.query.lints import lints
+from vnnkit.query.tree import Query
+from vnnkit.verifier.control import Control, StoppedError
+from vnnkit.verifier.solve import solve
+from vnnkit.verifier.verdict import TimedOut, Verdict
+
+METHODS = ("auto", "complete", "mixed", "over-approx")
+_REPORT_SECONDS = 5.0
+_GRACE_SECONDS = 0.2
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController()
+
+
+def verify(
+    query: PathLike | Query,
+    networks: Networks,
+    *,
+    timeout: float | None = None,
+    method: str = "auto",
+    refine: int = 1,
+    attack: bool = True,
+    safe_region: bool = False,
+    jobs: int | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Verdict:
+    """Decide whether the query has a solution. `networks` is a model, or a model for each network's name.
+
+    `refine` is the number of neurons a layer that the method `mixed` splits. `progress` gets a line now and then.
+    """
+    started = time.monotonic()
+    if method not in METHODS:
+        raise error("bad-argument", f"the method must be one of {', '.join(METHODS)}, not {method}")
+    if refine < 0 or (jobs is not None and jobs < 1) or (timeout is not None and not timeout >= 0):
+        raise error("bad-argument", "`jobs` must be positive, and `timeout` and `refine` not negative")
+    refined = {"auto": None, "complete": 2**62, "mixed": refine, "over-approx": 0}[method]
+    deadline = math.inf if timeout is None else started + timeout
+    control = Control(deadline, jobs or usable_cores(), attack, refined, progress)
+    outcome: Future[Verdict] = Future()
+    warnings: list[Finding] = []
+
+    def work() -> None:
+        try:
+            instance = open_instance(query, networks, safe_region)
+            warnings.extend([*instance.warnings, *lints(instance.query, suspect_safe_region=not safe_region)])
+            outcome.set_result(solve(instance, control))
+        except BaseException as fault:
+            outcome.set_exception(fault)
+
+    # The work has its own thread, so that no single long step can overrun the limit or hold up Ctrl-C.
+    with _libraries().limit(limits=1, user_api="blas"):
+        try:
+            threading.Thread(target=work, daemon=True).start()
+            verdict = _await(outcome, control, started)
+        finally:
+            control.deadline = -math.inf
+    return replace(verdict, warnings=tuple(warnings), seconds=time.monotonic() - started)
+
+
+def _await(outcome: Future[Verdict], control: Control, started: float) -> Verdict:
+    while not wait([outcome], min(_REPORT_SECONDS, control.seconds_left() + _GRACE_SECONDS)).done:
+        if control.seconds_left() < 0:
+            break
+        control.notify(f"{time.monotonic() - started:.0f} s: {control.state()}")
+    if outcome.done() and not isinstance(outcome.exception(), StoppedError):
+        return outcome.result()
+    return TimedOut(f"time ran out: {control.state()}")
