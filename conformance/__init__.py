@@ -1,0 +1,1 @@
+"""Compliance checks, running and auditing tools, submissions, and the suite of cases."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import Any
 
 from vnnkit import spec
@@ -58,6 +59,15 @@ def error(code: str, message: str, file: object = None, **details: Any) -> Vnnki
 
 def past_limit(name: str, file: object = None) -> VnnkitError:
     return error("limit", spec.limit_message(name), file)
+
+
+def need(module: str, extra: str) -> Any:
+    """Import what an extra provides, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError:
+        message = f"this needs {module}: in vnnkit's source folder, run `pip install '.[{extra}]'`"
+        raise error("missing-extra", message) from None
 
 
 def errors(findings: Iterable[Finding]) -> list[Finding]:

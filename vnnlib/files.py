@@ -3,7 +3,10 @@
 import codecs
 import gzip
 import os
+import shutil
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -54,6 +57,29 @@ def read_source(path: PathLike) -> Source:
     if b"\0" in text[:4096]:
         raise error("not-text", "this is not UTF-8 text: it is a binary file, or was saved as UTF-16", path)
     return Source(str(path), text)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+@contextmanager
+def new_folder(path: PathLike) -> Iterator[Path]:
+    """A scratch folder that becomes `path` if all goes well. Nothing that is there is replaced."""
+    path = Path(path).absolute()
+    partial = path.parent / f".vnnkit-{os.urandom(8).hex()}"
+    try:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise error("unwritable", "this exists already; choose a new or empty folder", path)
+        partial.mkdir(parents=True)
+        yield partial
+        # An empty folder is filled, not replaced: it may be somebody's working directory.
+        for source, target in [(each, path / each.name) for each in partial.iterdir()] if path.exists() else [(partial, path)]:
+            source.replace(target)
+    except OSError as fault:
+        raise error("unwritable", f"cannot write this folder: {fault.strerror}", path) from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_bytes(path: PathLike, data: bytes) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from vnnkit.query.read import as_query
 from vnnkit.query.transform import redeclared, unsafe_region
 from vnnkit.query.tree import Network, Query, Role, Tensor
 
+T = TypeVar("T")
 Networks = ModelLike | Mapping[str, ModelLike]
 
 
@@ -60,17 +62,18 @@ class Instance:
 def open_instance(query: PathLike | Query, networks: Networks, safe_region: bool = False) -> Instance:
     """Read, load and bind. Departures become warnings, and anything worse raises."""
     query = as_query(query)
-    models = {name: load_model(source) for name, source in assign_models(query, networks).items()}
+    given = networks if isinstance(networks, Mapping) else {"": networks}
+    models = {name: load_model(source) for name, source in assign_models(query, given).items()}
     instance, findings = bind(query, models)
     warnings = tolerate([*query.warnings, *(f for model in models.values() for f in model.findings), *findings])
     assert instance is not None
     return replace(instance, query=unsafe_region(instance.query) if safe_region else instance.query, warnings=warnings)
 
 
-def assign_models(query: Query, networks: Networks) -> dict[str, ModelLike]:
+def assign_models(query: Query, networks: Mapping[str, T]) -> dict[str, T]:
     """One model for each network that is not `equal-to` another. A lone model needs no name, and 1.0 ignores it."""
     needed = [network.name for network in query.networks if not network.equal_to]
-    given = dict(networks) if isinstance(networks, Mapping) else {"": networks}
+    given = dict(networks)
     if len(given) == len(needed) == 1 and (query.generation == 1 or "" in given):
         return {needed[0]: given.popitem()[1]}
     if set(given) != set(needed):

@@ -63,6 +63,15 @@ def stored_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorPro
                 yield from stored_tensors(attribute.g)
 
 
+def external_files(data: bytes) -> set[str]:
+    """The locations that a serialised model names, whatever they are."""
+    try:
+        tensors = stored_tensors(onnx.ModelProto.FromString(data).graph)
+        return {entry.value for _, tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    except DecodeError:
+        return set()
+
+
 def _load_external_data(proto: onnx.ModelProto, path: Path) -> Iterator[Finding]:
     reported = set()
     for name, tensor in stored_tensors(proto.graph):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
+from vnnkit import spec
 from vnnkit.diagnostics import Finding, VnnkitError, error, tolerate
 from vnnkit.files import PathLike
 from vnnkit.model.load import load_proto, stored_tensors
@@ -43,6 +45,14 @@ class Port:
     @property
     def dtype(self) -> np.dtype[Any]:
         return onnx.helper.tensor_dtype_to_np_dtype(self.element_type)
+
+    @property
+    def least_shape(self) -> tuple[int, ...]:
+        """With 1 for each dynamic axis."""
+        shape = tuple(size or 1 for size in self.shape or ())
+        if math.prod(shape) > spec.limit("elements"):
+            raise error("limit", f"`{self.name}` is {spec.limit_message('elements')}")
+        return shape
 
 
 @dataclass(eq=False)
@@ -106,6 +116,17 @@ class Model:
             return [np.asarray(value) for value in session.run(list(names), dict(feeds))]
         except Exception as fault:
             raise self._refusal("cannot run", fault) from None
+
+    def only_ports(self) -> tuple[Port, Port]:
+        """The input and the output, for jobs that need one of each."""
+        if len(self.inputs) != 1 or len(self.outputs) != 1 or not self.inputs[0].element_type:
+            raise error("unsupported", "this job needs a model with one input tensor and one output", self.name)
+        return self.inputs[0], self.outputs[0]
+
+    def predict(self, sample: Array) -> Array:
+        """The only output, at the only input."""
+        port, output = self.only_ports()
+        return self.run({port.name: sample.astype(port.dtype).reshape(port.least_shape)}, [output.name])[0]
 
     def trace(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """The value of every tensor on these inputs."""

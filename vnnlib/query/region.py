@@ -58,7 +58,7 @@ def implied_box(query: Query, lower: Array, upper: Array) -> tuple[Array, Array]
     if np.isfinite(upper - lower).all():
         return lower, upper
     conditions = split_conditions(query)[0]
-    rows = [row for formula in conditions for row in _linear_rows(formula)]
+    rows = [row for formula in conditions for row in linear_rows(formula)]
     while any([_propagate(row, lower, upper) for row in rows]):  # noqa: C419 (every row, in each round)
         pass
     if not np.isfinite(upper - lower).all() and _suits_z3(conditions):
@@ -98,10 +98,10 @@ def _for_z3(conditions: Sequence[Formula]) -> tuple[Any, list[Any], Any]:
     return smt, [smt.formula(formula, variable) for formula in conditions], variable
 
 
-def _linear_rows(formula: Formula) -> list[Affine]:
+def linear_rows(formula: Formula) -> list[Affine]:
     """Terms that the formula keeps at or below zero."""
     if isinstance(formula, Table) and not formula.disjunctive:
-        return [row for at in np.flatnonzero(formula.right >= 0) for row in _linear_rows(formula.comparison(at))]
+        return [row for at in np.flatnonzero(formula.right >= 0) for row in linear_rows(formula.comparison(at))]
     try:
         if not isinstance(formula, Compare) or (linear := difference(formula)) is None:
             return []

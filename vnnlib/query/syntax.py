@@ -166,6 +166,8 @@ class Parser:
         listed = " or ".join(filter(None, [", ".join(expected[:-1]), expected[-1]]))
         near = get_close_matches(token[:40].lower(), words, 1)
         hint = f"did you mean `{near[0]}`?" if near else None
+        if token in ("(", "[") and tokens[place - 1] == token:
+            hint = "this bracket is doubled"
         if token.startswith("declare-") and not hint:
             hint = "1.0 declares variables; 2.x starts with (vnnlib-version <2.0>) and declares networks"
         self._report("syntax", token.start_pos, f"expected {listed}, found {_shown(token)}", hint)

@@ -1,9 +1,16 @@
 """The options of a run, its deadline, and what it tells the user meanwhile."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+
+METHODS = ("auto", "complete", "mixed", "over-approx")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class StoppedError(Exception):

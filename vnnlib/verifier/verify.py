@@ -1,7 +1,6 @@
 """`verify`: deciding a query within a time limit."""
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -17,22 +16,24 @@ from vnnkit.files import PathLike
 from vnnkit.instance import Networks, open_instance
 from vnnkit.query.lints import lints
 from vnnkit.query.tree import Query
-from vnnkit.verifier.control import Control, StoppedError
+from vnnkit.verifier.control import METHODS, Control, StoppedError, usable_cores
 from vnnkit.verifier.solve import solve
 from vnnkit.verifier.verdict import TimedOut, Verdict
 
-METHODS = ("auto", "complete", "mixed", "over-approx")
 _REPORT_SECONDS = 5.0
 _GRACE_SECONDS = 0.2
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
 def _libraries() -> Any:
     return ThreadpoolController()
+
+
+def compile_search(progress: Callable[[str], None] = lambda _: None) -> None:
+    """Fill the cache of compiled code now, so that no later run spends its time on that."""
+    from vnnkit.verifier.engine.compiled.driver import load
+
+    load(progress)
 
 
 def verify(

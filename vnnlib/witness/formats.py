@@ -15,10 +15,8 @@ from vnnkit.files import PathLike, locate, read_bytes, write_bytes
 from vnnkit.instance import Instance
 from vnnkit.query.printer import element_names, format_shape
 from vnnkit.query.tree import Array, Query, Role, Tensor
+from vnnkit.witness.answers import answer_of, split_answer
 
-_ANSWERS = {"sat", "unsat", "timeout", "unknown", "error"}
-_SYNONYMS = {"holds": "unsat", "violated": "sat", "timed-out": "timeout"}
-_FIRST_WORD = re.compile(rb"\s*([A-Za-z][\w-]*)[ \t]*(?=[\r\n(]|\Z)")
 _PAIR = re.compile(rb"\s*\(\s*(\|[^|]*\||[^\s()]+)\s+(?:\(\s*-\s+([^\s()]+)\s*\)|([^\s()]+))\s*\)")
 _HEADER = re.compile(rb"(\w+)\s+(\w+)\s*\[([\d,\s]*)\]")
 _LINE = re.compile(rb"\S[^\r\n]*")
@@ -30,18 +28,6 @@ class Assignment:
 
     values: dict[str, Array] = field(default_factory=dict)
     warnings: list[Finding] = field(default_factory=list)
-
-
-def answer_of(word: str) -> str | None:
-    """`sat`, `unsat`, `timeout`, `unknown` or `error`, for any word that tools use for one."""
-    word = _SYNONYMS.get(word.strip().lower(), word.strip().lower())
-    return word if word in _ANSWERS else None
-
-
-def split_answer(text: bytes) -> tuple[str | None, int]:
-    """The word on a result's first line, if there is one, and the offset after it."""
-    found = _FIRST_WORD.match(text)
-    return (found[1].decode(), found.end()) if found else (None, 0)
 
 
 def read_assignment(source: Source, instance: Instance) -> Assignment:

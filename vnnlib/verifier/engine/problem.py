@@ -9,6 +9,8 @@ import numpy as np
 from vnnkit.verifier.engine.graph import Graph, Node
 from vnnkit.verifier.engine.rounding import Array
 
+COMPILING = "compiling the search; later runs reuse the result"
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numba.core import event
 from vnnkit.verifier.engine.compiled.bounds import Part
 from vnnkit.verifier.engine.compiled.explore import explore
 from vnnkit.verifier.engine.core import Core, Regions
-from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.problem import COMPILING, Referee
 from vnnkit.verifier.engine.threads import drain
 
 # In units of a small part, which takes a few microseconds.
@@ -53,21 +53,21 @@ class _Queue:
 
 
 class _Notice(event.Listener):
-    def __init__(self, referee: Referee) -> None:
-        self._referee, self._said = referee, False
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify, self._said = notify, False
 
     def on_start(self, _: Any) -> None:
         if not self._said:
             self._said = True
-            self._referee.notify("compiling the search; later runs reuse the result")
+            self._notify(COMPILING)
 
     def on_end(self, _: Any) -> None:
         pass
 
 
-def load(referee: Referee) -> None:
+def load(notify: Callable[[str], None]) -> None:
     """Read the compiled code from the cache, or compile it."""
-    with _LOADING, event.install_listener("numba:compile", _Notice(referee)):
+    with _LOADING, event.install_listener("numba:compile", _Notice(notify)):
         if not explore.signatures:  # type: ignore[attr-defined]
             floats = np.zeros((1, 1))
             explore(floats, floats, np.zeros((1, 1), np.int64), floats, np.zeros(1, np.int8), 0, 1, 0.0)
@@ -86,7 +86,7 @@ def _whole(core: Core, regions: Regions) -> Part:
 
 
 def search_boxes(core: Core, regions: Regions, referee: Referee) -> None:
-    load(referee)
+    load(referee.notify)
     inputs, calls = core.inputs, itertools.count(1)
 
     def step(part: Part) -> list[Part]:
