@@ -1,0 +1,1 @@
+"""Arguments and presentation. Each command imports its work only when it runs."""

@@ -64,6 +64,10 @@ class Elements:
         """`items` holds the numbers of variables or, once calculated with, terms."""
         self._items = np.asarray(items)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._items.shape)
+
     def __getitem__(self, index: Any) -> Elements:
         return Elements(self._items[index])
 

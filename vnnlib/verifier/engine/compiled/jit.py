@@ -4,6 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
+@cache
 def _cache_folder() -> str | None:
     """numba notices changes only in a function's own file, so the folder is named after all the sources."""
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
@@ -29,15 +31,15 @@ def _cache_folder() -> str | None:
 
 
 def helper(function: F) -> F:
-    """A function that only compiled code calls."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    """A function that only compiled code calls. Its own cache keeps the work of a run that ends while compiling."""
+    return entry(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-def entry(function: F) -> F:
+def entry(function: F, **options: bool) -> F:
     """A function that Python calls. It is cached, with all its helpers, if there is anywhere to write."""
     folder, before = _cache_folder(), numba.config.CACHE_DIR
     numba.config.CACHE_DIR = folder or before
     try:
-        return numba.njit(cache=folder is not None, **_OPTIONS)(function)
+        return numba.njit(cache=folder is not None, **_OPTIONS, **options)(function)
     finally:
         numba.config.CACHE_DIR = before

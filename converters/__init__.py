@@ -1,0 +1,1 @@
+"""A thin reader for each framework, then one rewrite into the table."""

@@ -1,0 +1,6 @@
+"""`python -m vnnkit`."""
+
+from vnnkit.cli.main import entry_point
+
+if __name__ == "__main__":
+    entry_point()

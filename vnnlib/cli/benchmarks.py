@@ -1,0 +1,158 @@
+"""`run`, `audit`, `new` and `suite`."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from vnnkit.cli import options, output
+from vnnkit.cli.options import Arguments
+from vnnkit.diagnostics import error
+
+_TOOL = "a folder with the competition's scripts, or a program with the standard's command line"
+
+
+def add_commands(commands: Any) -> None:
+    parser = options.command(commands, "run", run)
+    parser.add_argument("benchmark", metavar="BENCHMARK")
+    parser.add_argument("-o", "--output", metavar="DIR", required=True, help="for results.csv and the witnesses")
+    _add_spreading(parser)
+    options.add_search(parser)
+    parser.add_argument("--tool", metavar="PATH", help=f"{_TOOL} (default: our verifier)")
+    parser.add_argument("--overwrite", action="store_true", help="discard the folder's results instead of resuming")
+    parser = options.command(commands, "audit", audit)
+    parser.add_argument("results", metavar="RESULTS", help="one tool's results, or a folder with a folder for each tool")
+    parser.add_argument("benchmark", metavar="BENCHMARK")
+    parser.add_argument("-o", "--output", metavar="DIR", default="vnnkit-audit", help="for the report (default: vnnkit-audit)")
+    _add_spreading(parser)
+    parser.add_argument("--no-reference", dest="reference", action="store_false", help="only replay the witnesses")
+    options.add_safe_region(parser)
+    options.add_jobs(parser)
+    _add_new(commands.add_parser("new", help="Start a VNN-COMP benchmark or tool.").add_subparsers(required=True))
+    parser = options.command(commands, "suite", suite)
+    chosen = parser.add_mutually_exclusive_group(required=True)
+    chosen.add_argument("--tool", metavar="PATH", help=_TOOL)
+    chosen.add_argument("--export", metavar="DIR", help="write the cases as ordinary files instead")
+    parser.add_argument("--vnnlib", dest="version", choices=("1.0", "2.0"), help="only the cases of this version")
+    parser.add_argument("--only", metavar="TEXT", help="only the cases with this in their names")
+    parser.add_argument("--timeout", type=options.seconds, metavar="S", help="for each case (default: 20)")
+
+
+def _add_spreading(parser: options.Parser) -> None:
+    parser.add_argument("--timeout", type=options.seconds, metavar="S", help="a cap on each row's own timeout")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to spread the instances over")
+
+
+def _add_new(kinds: Any) -> None:
+    parser = options.command(kinds, "benchmark", new_benchmark)
+    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("--network", metavar="MODEL", required=True)
+    parser.add_argument("--samples", metavar="FILE", required=True, help="an .npy or CSV file, with a sample a row")
+    parser.add_argument("--labels", metavar="FILE", help="leave out the samples that the network gets wrong")
+    options.add_ball(parser)
+    parser.add_argument("--count", type=options.count, metavar="N", help="instances (default: up to 50)")
+    parser.add_argument("--timeout", type=options.seconds, metavar="S", help="of each instance (default: 60)")
+    parser = options.command(kinds, "tool", new_tool)
+    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("--solver", default="vnnkit", metavar="COMMAND", help="it has the standard's `verify`")
+    parser.add_argument("--install", metavar="COMMAND", help="a shell command that installs it, run in DIR")
+
+
+def run(arguments: Arguments) -> int:
+    """Decide a whole benchmark, and write the competition's result files."""
+    from vnnkit.conformance.run import run
+
+    names = ("timeout", "jobs", "method", "attack", "safe_region", "tool", "scheduler", "overwrite")
+    warned: set[tuple[str, str]] = set()
+    with output.progress_bar("instances") as advance:
+
+        def progress(done: int, total: int, result: Any) -> None:
+            if result is not None:
+                fresh = [f for f in result.outcome.findings if f.severity == "error" or (f.code, f.message) not in warned]
+                warned.update((finding.code, finding.message) for finding in fresh)
+                if result.outcome.answer == "error":
+                    output.tell(f"line {result.row.line}, {result.row.label}:")
+                output.warn(fresh)
+            advance(done, total, result and f"{result.row.label} is {result.outcome.answer}")
+
+        settings = {name: getattr(arguments, name) for name in names}
+        done = run(arguments.benchmark, arguments.output, progress=progress, notify=output.tell, **settings)
+    output.warn(done.findings)
+    if done.resumed:
+        output.tell(f"{done.resumed} of the results were in {arguments.output} already; --overwrite does them again")
+    if arguments.json:
+        output.print_json(done.to_json())
+    else:
+        times = {answer: [r.outcome.seconds for r in done.results if r.outcome.answer == answer] for answer in sorted(done.counts)}
+        times["all"] = [result.outcome.seconds for result in done.results]
+        output.print_table(["Result", "Instances", "Seconds", "Longest"], ((k, len(v), sum(v), max(v)) for k, v in times.items()))
+    return int(not done.ok)
+
+
+def audit(arguments: Arguments) -> int:
+    """Replay tools' witnesses, test their proofs, and score them."""
+    from vnnkit.conformance.audit import audit
+
+    settings = {name: getattr(arguments, name) for name in ("timeout", "reference", "safe_region", "jobs", "scheduler")}
+    with output.progress_bar("verifying") as progress:
+        report = audit(arguments.results, arguments.benchmark, arguments.output, progress=progress, notify=output.tell, **settings)
+    output.warn(report.findings)
+    if arguments.json:
+        output.print_json(report.to_json())
+    else:
+        for row in sorted((row for row in report.rows if row.wrong), key=lambda row: (row.status != "refuted", row.tool)):
+            output.say(f"{row.tool}: {row.claim} on {row.network}, {row.property} is wrong: {row.reason}")
+        tools = report.tools()
+        output.print_table(["tool", *next(iter(tools.values()))], ((tool, *totals.values()) for tool, totals in tools.items()))
+    output.tell(f"the report is {Path(arguments.output, 'report.html')}")
+    return int(not report.ok)
+
+
+def new_benchmark(arguments: Arguments) -> int:
+    """Make a benchmark submission from a model and samples."""
+    from vnnkit.conformance.scaffold import new_benchmark
+    from vnnkit.tables import read_numbers
+
+    samples, labels = (path and read_numbers(path)[0] for path in (arguments.samples, arguments.labels))
+    settings = options.given(arguments, "deviation", "count", "timeout")
+    count = new_benchmark(arguments.folder, arguments.network, samples, options.ball(arguments), labels=labels, **settings)
+    return _wrote(arguments, arguments.folder, f"a benchmark of {output.plural(count, 'instance')}")
+
+
+def new_tool(arguments: Arguments) -> int:
+    """Write the competition's three scripts around a solver."""
+    from vnnkit.conformance.scaffold import new_tool
+
+    try:
+        solver = shlex.split(arguments.solver)
+    except ValueError as fault:
+        raise error("bad-argument", f"--solver is not a command: {fault}") from None
+    new_tool(arguments.folder, solver, arguments.install)
+    return _wrote(arguments, arguments.folder, "the competition's scripts")
+
+
+def _wrote(arguments: Arguments, folder: str, what: str) -> int:
+    if arguments.json:
+        output.print_json({"ok": True, "folder": folder})
+    else:
+        output.say(f"wrote {folder}: {what}")
+    return 0
+
+
+def suite(arguments: Arguments) -> int:
+    """Hold a solver to the conformance suite."""
+    from vnnkit.conformance.suite import export_suite, suite
+
+    if arguments.export:
+        export_suite(arguments.export)
+        return _wrote(arguments, arguments.export, "the conformance suite")
+    with output.progress_bar("cases") as progress:
+        done = suite(arguments.tool, progress=progress, **options.given(arguments, "version", "only", "timeout"))
+    if arguments.json:
+        output.print_json(done.to_json())
+    else:
+        for trial in done.trials:
+            if trial.status != "passed":
+                reason = f": {trial.reason}" * bool(trial.reason)
+                output.say(f"{trial.status} {trial.case}: {trial.answer} instead of {trial.expected}{reason}")
+        output.say(", ".join(f"{count} {status}" for status, count in done.counts.items()))
+    return int(not done.ok)

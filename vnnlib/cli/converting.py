@@ -1,0 +1,129 @@
+"""`convert`, `compare` and `property`."""
+
+import sys
+from typing import Any
+
+from vnnkit import spec
+from vnnkit.cli import options, output
+from vnnkit.cli.options import Arguments
+from vnnkit.diagnostics import error
+
+_READING = ("input_shape", "model", "trust", "bare")
+_CONVERTING = ("to", "notation", "element_type", "safe_region", "opset", "channels_first", "properties", "format")
+
+
+def add_commands(commands: Any) -> None:
+    parser = options.command(commands, "convert", convert)
+    parser.add_argument("source", metavar="SOURCE", help="a model, a query or a benchmark's folder")
+    parser.add_argument("-o", "--output", metavar="TARGET", help="a query is printed without it")
+    group = parser.add_argument_group("queries")
+    _add_version(group, None)
+    group.add_argument("--notation", choices=("unrolled", "matrix"), help="of 1.0 names (default: unrolled)")
+    options.add_safe_region(group)
+    options.add_networks(group)
+    group = parser.add_argument_group("models")
+    _add_reading(group)
+    group.add_argument("--format", help="the source's format, where its name does not tell")
+    group.add_argument("--opset", type=int, metavar="N", help="of the written model (default: 13)")
+    group.add_argument("--channels-first", action="store_true", help="give a channels-last model the input order NCHW")
+    parser = options.command(commands, "compare", compare)
+    parser.add_argument("models", nargs=2, metavar="MODEL")
+    _add_reading(parser)
+    _add_property(options.command(commands, "property", make_property))
+
+
+def _add_version(parser: Any, default: str | None) -> None:
+    parser.add_argument("--to", choices=spec.versions(), default=default, help="the version to write")
+    parser.add_argument("--element-type", metavar="TYPE", help="of 2.x tensors (default: real)")
+
+
+def _add_reading(parser: Any) -> None:
+    parser.add_argument("--input-shape", type=options.shape, metavar="1,3,32,32", help="with its batch axis")
+    parser.add_argument("--model", metavar="FILE.py:Class", help="the class that a state dict belongs to")
+    parser.add_argument("--trust", action="store_true", help="let the file run code of its own")
+    parser.add_argument("--bare", action="store_true", help="of a .nnet file, only the layers, as VNN-COMP uses them")
+    help = "also compare on this property's region; --channels-first writes it again beside the target"
+    parser.add_argument("--property", dest="properties", action="append", metavar="QUERY", help=help)
+
+
+def _add_property(parser: options.Parser) -> None:
+    parser.add_argument("-o", "--output", metavar="QUERY", help="it is printed without this")
+    parser.add_argument("--network", metavar="MODEL", help="gives the shapes, and the sample's class")
+    parser.add_argument("--outputs", type=options.count, metavar="N", help="their number, without a network")
+    _add_version(parser, "1.0")
+    group = parser.add_argument_group("the inputs: a box, or a ball around a sample")
+    options.add_numbers(group, "--lower", "one number, or one for each input")
+    options.add_numbers(group, "--upper", "likewise")
+    group.add_argument("--sample", metavar="FILE", help="an .npy or CSV file")
+    group.add_argument("--row", type=int, metavar="N", help="which of the file's samples, from 0")
+    options.add_ball(group)
+    group = parser.add_argument_group("what must hold")
+    group.add_argument("--label", type=int, metavar="K", help="the class that stays on top (default: the sample's)")
+    options.add_numbers(group, "--output-lower", "one number, or one for each output")
+    options.add_numbers(group, "--output-upper", "likewise")
+
+
+def convert(arguments: Arguments) -> int:
+    """Convert a model to compliant ONNX or back, a query to another version, or a benchmark to its published form."""
+    from vnnkit.conformance.convert import Translation, convert, converter_for
+
+    settings = options.given(arguments, *_READING, *_CONVERTING)
+    if networks := options.networks(arguments):
+        settings["networks"] = networks
+    if arguments.output is None and not arguments.to and converter_for(arguments.source).__name__ != "convert_query":
+        raise error("bad-argument", "say where to write the result, with -o")
+    result = convert(arguments.source, arguments.output, **settings)
+    if isinstance(result, Translation):
+        return _print_translation(result, arguments)
+    output.warn(result.findings)
+    if arguments.json:
+        output.print_json(result.to_json())
+    else:
+        output.say(f"wrote {arguments.output}: {result.summary()}")
+    return 0
+
+
+def _print_translation(translation: Any, arguments: Arguments) -> int:
+    output.warn(translation.findings)
+    if arguments.json:
+        output.print_json(translation.to_json() | ({} if arguments.output else {"text": translation.text}))
+    elif arguments.output:
+        output.say(f"wrote {arguments.output}: VNN-LIB {translation.query.version}")
+    else:
+        sys.stdout.write(translation.text)
+    return 0
+
+
+def compare(arguments: Arguments) -> int:
+    """Test whether two models, of any formats, compute the same function."""
+    from vnnkit.converters.convert import compare_models
+
+    comparison = compare_models(*arguments.models, **options.given(arguments, *_READING, "properties"))
+    if arguments.json:
+        output.print_json(comparison.to_json())
+    else:
+        output.say(f"{'equivalent' if comparison.ok else 'different'}: {comparison.summary()}")
+    return int(not comparison.ok)
+
+
+def make_property(arguments: Arguments) -> int:
+    """Write a property for a box, or for robustness around a sample."""
+    from vnnkit.conformance.convert import convert_query
+    from vnnkit.conformance.properties import make_property
+    from vnnkit.tables import read_numbers
+
+    lower, upper, sample = options.flat(arguments.lower), options.flat(arguments.upper), None
+    if arguments.sample and not (lower or upper):
+        region, sample = options.ball(arguments), read_numbers(arguments.sample)[0]
+        if arguments.row is not None:
+            if not 0 <= arguments.row < len(sample):
+                raise error("bad-argument", f"the rows run from 0 to {len(sample) - 1}", arguments.sample)
+            sample = sample[arguments.row]
+    elif lower and upper and not options.given(arguments, "sample", "row", "epsilon", "clip", "mean", "std"):
+        region = (lower, upper)
+    else:
+        raise error("bad-argument", "give either --lower and --upper, or --sample and --epsilon")
+    within = (options.flat(arguments.output_lower), options.flat(arguments.output_upper))
+    query = make_property(region, sample, within=within, **options.given(arguments, "network", "outputs", "label", "deviation"))
+    translation = convert_query(query, arguments.output, to=arguments.to, element_type=arguments.element_type)
+    return _print_translation(translation, arguments)

@@ -1,0 +1,93 @@
+"""The standard's `verify` and `supports`, and `validate` and `compile`."""
+
+import sys
+import time
+from typing import Any
+
+from vnnkit.cli import options, output
+from vnnkit.cli.options import Arguments
+from vnnkit.verifier.supports import CAPABILITIES
+
+
+def add_commands(commands: Any) -> None:
+    parser = options.command(commands, "verify", verify)
+    parser.add_argument("query", metavar="QUERY")
+    options.add_networks(parser, required=True)
+    parser.add_argument("--timeout", type=options.seconds, metavar="S", help="seconds (default: no limit)")
+    options.add_search(parser)
+    parser.add_argument("--refine", type=int, default=1, metavar="N", help="neurons a layer that `mixed` splits (default: 1)")
+    parser.add_argument("--serialise-assignments", metavar="DIR", help="write the witness as .pb files instead")
+    parser = options.command(commands, "validate", validate)
+    parser.add_argument("result", metavar="RESULT", help="a result or witness file, or a folder of .pb files")
+    parser.add_argument("query", metavar="QUERY")
+    options.add_networks(parser, required=True)
+    options.add_safe_region(parser)
+    asked = options.command(commands, "supports", supports).add_mutually_exclusive_group()
+    for name in CAPABILITIES:
+        asked.add_argument(f"--{name}", dest="capability", action="store_const", const=name)
+    options.command(commands, "compile", compile_search)
+
+
+def verify(arguments: Arguments) -> int:
+    """Decide whether a query has a solution.
+
+    Prints sat and a witness, unsat, unknown or timed-out.
+    """
+    from vnnkit.verifier.verdict import Sat
+    from vnnkit.verifier.verify import verify
+    from vnnkit.witness.formats import write_serialised
+
+    timeout = arguments.timeout and max(arguments.timeout - (time.monotonic() - arguments.started), 0.0)
+    settings = {name: getattr(arguments, name) for name in ("method", "refine", "attack", "safe_region", "jobs")}
+    verdict = verify(arguments.query, options.networks(arguments) or {}, timeout=timeout, progress=output.tell, **settings)
+    witness = verdict.witness if isinstance(verdict, Sat) else None
+    if witness and arguments.serialise_assignments:
+        write_serialised(arguments.serialise_assignments, witness.values)
+    output.warn(verdict.warnings)
+    if arguments.json:
+        output.print_json(verdict.to_json())
+    else:
+        sys.stdout.write(f"{verdict.answer}\n{witness if witness and not arguments.serialise_assignments else ''}")
+    sys.stdout.flush()
+    output.tell(f"{verdict.meaning} ({verdict.seconds:.2f} s)")
+    return 0
+
+
+def validate(arguments: Arguments) -> int:
+    """Judge a witness as the VNN-COMP 2026 scorer does."""
+    from vnnkit.witness.judge import validate
+
+    networks = options.networks(arguments) or {}
+    validation = validate(arguments.result, arguments.query, networks, safe_region=arguments.safe_region)
+    if arguments.json:
+        output.print_json(validation.to_json())
+    else:
+        output.say(validation.verdict)
+        output.print_findings((f for f in validation.findings if f.severity == "error"), sys.stdout)
+        sys.stdout.flush()
+        output.warn(f for f in validation.findings if f.severity != "error")
+    return int(not validation.ok)
+
+
+def supports(arguments: Arguments) -> int:
+    """Print what the verifier supports."""
+    from vnnkit.verifier.supports import supports
+
+    answers = {name: lines for name, lines in supports().items() if arguments.capability in (None, name)}
+    if arguments.json:
+        output.print_json(answers)
+    elif arguments.capability:
+        output.say("\n".join(answers[arguments.capability]))
+    else:
+        output.say("\n".join(f"--{name}: {' '.join(lines)}" for name, lines in answers.items()))
+    return 0
+
+
+def compile_search(arguments: Arguments) -> int:
+    """Fill the cache of compiled code, so that no later run waits for it."""
+    from vnnkit.verifier.verify import compile_search
+
+    compile_search(output.tell)
+    if arguments.json:
+        output.print_json({"ok": True})
+    return 0
