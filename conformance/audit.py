@@ -105,13 +105,17 @@ def audit(
         if claims := [entry for entry in by_row[row] if entry.answer == "sat"]:
             instance = loader.instance(opened.file(row.query), opened.models(row), safe_region)
             replays |= {entry: _replay(instance, entry.witness) for entry in claims}
-    proofs = {row: entry for row in by_row for entry in by_row[row] if entry in replays and replays[entry].verdict == "valid"}
+    proofs = {
+        row: entry for row in by_row for entry in by_row[row] if entry in replays and replays[entry].verdict == "valid"
+    }
     disputed, ours = [row for row in by_row if row not in proofs and reference], {}
     with closing(outcomes(opened, disputed, settings, jobs, scheduler, notify)) as found:
-        for row, ours[row] in found:  # noqa: B007, B020
+        for row, ours[row] in found:  # noqa: B007
             progress(len(ours), len(disputed), None)
     for row, entries in by_row.items():
-        report.rows += _judged(report, opened, row, entries, replays, proofs.get(row), ours.get(row, Outcome("unknown")))
+        report.rows += _judged(
+            report, opened, row, entries, replays, proofs.get(row), ours.get(row, Outcome("unknown"))
+        )
     if output is not None:
         report.save(output)
     return report
@@ -154,7 +158,18 @@ def _judged(
         points = 0 if status == "no-answer" else int(spec.competition("wrong-points" if wrong else "right-points"))
         witness = replay.verdict if replay else None
         yield Judgement(
-            entry.tool, row.network, row.query, claim, entry.seconds, witness, reference, status, wrong, points, reason, evidence
+            entry.tool,
+            row.network,
+            row.query,
+            claim,
+            entry.seconds,
+            witness,
+            reference,
+            status,
+            wrong,
+            points,
+            reason,
+            evidence,
         )
 
 

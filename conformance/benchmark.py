@@ -127,7 +127,9 @@ def read_benchmark(index: Path) -> Benchmark:
         departures["this file starts with a byte-order mark"] = 1
     findings += [Finding("csv-form", message, sheet.name, line) for message, line in departures.items()]
     if untimed := [row.line for row in rows if row.timeout is None]:
-        findings.append(Finding("no-timeout", f"{len(untimed)} of {len(rows)} rows have no timeout", sheet.name, untimed[0]))
+        findings.append(
+            Finding("no-timeout", f"{len(untimed)} of {len(rows)} rows have no timeout", sheet.name, untimed[0])
+        )
     if not rows:
         findings.append(Finding("csv-row", "this file lists no instance", sheet.name))
     return Benchmark(index, tuple(rows), tuple(findings))
@@ -146,7 +148,9 @@ def read_networks(cell: str) -> Named:
             pairs = ast.literal_eval(cell[:_LONGEST_LIST])
         except (SyntaxError, TypeError, RecursionError, MemoryError):
             raise ValueError from None
-        if not isinstance(pairs, list) or not all(isinstance(p, tuple | list) and list(map(type, p)) == [str, str] and all(p) for p in pairs):
+        if not isinstance(pairs, list) or not all(
+            isinstance(p, tuple | list) and list(map(type, p)) == [str, str] and all(p) for p in pairs
+        ):
             raise ValueError
     if not cell or not pairs or len(dict(pairs)) < len(pairs):
         raise ValueError

@@ -101,17 +101,18 @@ def _check_model(source: Any, profile: str | None, report: Report) -> Any:
 
 
 def _check_instance(source: Any, networks: "Networks | None", profile: str | None, report: Report) -> None:
-    query, findings = check_query(source, profile, lint=networks is None)
+    query, findings, declared = check_query(source, profile, lint=networks is None)
     _raise_unreadable(findings)
     report.findings += findings
     if networks is not None:
         from vnnkit.conformance.check_model import check_fit
 
         given = networks if isinstance(networks, Mapping) else {"": networks}
-        model_profile = profile or ("table" if query is not None and query.generation == 1 else None)
+        model_profile = profile or ("table" if declared is not None and declared.generation == 1 else None)
         models = {name: _check_model(each, model_profile, report) for name, each in given.items()}
-        if query is not None:
-            query, findings = check_fit(query, models, profile)
+        if declared is not None:
+            bound, findings = check_fit(declared, models, profile, lint=query is not None)
+            query = query and bound
             report.findings += findings
     if query is not None:
         report.logics[query.source.name] = theories = logic(query)

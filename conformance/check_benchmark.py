@@ -16,9 +16,10 @@ from vnnkit.diagnostics import Finding, VnnkitError, errors
 from vnnkit.files import locate
 from vnnkit.model.model import Model
 from vnnkit.query.meaning import same_meaning
+from vnnkit.query.read import Inspection
 from vnnkit.query.tree import Query
 
-_DEEPEST = 3
+_DEEPEST, _MOST_NAMED = 3, 4
 _MOST_KEPT_BYTES = 200_000_000
 
 
@@ -51,8 +52,9 @@ def grouped(findings: Iterable[Finding]) -> list[Finding]:
         groups.setdefault((finding.code, finding.message), []).append(finding)
     merged = []
     for first, *others in groups.values():
-        files = len({finding.file for finding in (first, *others)})
-        count = f" ({len(others) + 1} times" + f", in {files} files" * (files > 1) + ")"
+        files = list(dict.fromkeys(Path(each.file or "").name for each in others if each.file != first.file))
+        named = ", ".join(files[:_MOST_NAMED]) + f" and {len(files) - _MOST_NAMED} more" * (len(files) > _MOST_NAMED)
+        count = f" ({len(others) + 1} times" + f"; also in {named}" * bool(files) + ")"
         merged.append(replace(first, message=first.message + count) if others else first)
     return merged
 
@@ -75,7 +77,9 @@ class _Checker:
                 if copy is not None and not locate(root / INDEX).exists():
                     inner = _Checker(copy, self._profile)
                     inner.check(False, probe)
-                    self.findings += [replace(f, file=(f.file or "").replace(str(copy), str(root))) for f in inner.findings]
+                    self.findings += [
+                        replace(f, file=(f.file or "").replace(str(copy), str(root))) for f in inner.findings
+                    ]
                     return
         copies = [benchmark for index in self._indices() if (benchmark := self._read(index)) is not None]
         largest = max((_size(b.folder / path) for b in copies for row in b.rows for path in row.paths), default=0)
@@ -136,8 +140,10 @@ class _Checker:
         elif not locate(benchmark.folder / path).is_file():
             name = Path(path).name.lower()
             alike = (each for each in benchmark.folder.rglob("*") if each.name.lower().removesuffix(".gz") == name)
-            hint = next((f"did you mean `{each.relative_to(benchmark.folder)}`?" for each in alike), None)
+            meant = next((each for each in alike if each.resolve().is_relative_to(root)), None)
+            hint = meant and f"did you mean `{meant.relative_to(benchmark.folder)}`?"
             self._report("bad-path", f"there is no file `{path}`", benchmark.index, row, hint=hint)
+            return meant
         else:
             return benchmark.folder / path
         return None
@@ -147,19 +153,21 @@ class _Checker:
         self.findings += findings
         return model
 
-    def _checked_query(self, path: Path, folder: str) -> Query | None:
-        query, findings = check_query(path, self._profile)
-        self.findings += findings
-        if query is not None and folder in VERSIONS and f"{query.generation}.0" != folder:
+    def _checked_query(self, path: Path, folder: str) -> Inspection:
+        found = check_query(path, self._profile)
+        self.findings += found.findings
+        if (query := found.declared) is not None and folder in VERSIONS and f"{query.generation}.0" != folder:
             self._report("version-folder", f"this is a {query.version} property in the folder {folder}", path)
-        return query
+        return found
 
     def _instance(self, benchmark: Benchmark, row: Row) -> tuple[Query | None, list[Model | None]]:
         *paths, query_path = (self._located(benchmark, row, path) for path in row.paths)
-        query = query_path and self._query(query_path, benchmark.folder.resolve().name)
+        query, _, declared = (
+            self._query(query_path, benchmark.folder.resolve().name) if query_path else Inspection(None, [])
+        )
         models = {name: path and self._model(path) for (name, _), path in zip(row.networks, paths, strict=True)}
-        if query is not None:
-            self.findings += check_fit(query, without_equal(query, models), self._profile, lint=False)[1]
+        if declared is not None:
+            self.findings += check_fit(declared, without_equal(declared, models), self._profile, lint=False)[1]
         return query, list(models.values())
 
     def _same_rows(self, first: Benchmark, second: Benchmark) -> bool:

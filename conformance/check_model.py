@@ -40,13 +40,18 @@ def outside_table(model: Model, profile: str) -> Iterator[Finding]:
     for node in all_nodes(model.proto.graph):
         name = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
         if name not in table:
-            message, hint = f"{name} is outside the VNN-LIB table", "`vnnkit convert` rewrites what the table can express"
+            message, hint = (
+                f"{name} is outside the VNN-LIB table",
+                "`vnnkit convert` rewrites what the table can express",
+            )
             yield Finding("operator", message, model.name, node=node_label(node), hint=hint, severity=severity)
 
 
 def describe_model(model: Model) -> str:
     def ports(listed: list[Port]) -> str:
-        return ", ".join(f"{port.name} {[size or '?' for size in port.shape or ()]}".replace("'", "") for port in listed)
+        return ", ".join(
+            f"{port.name} {[size or '?' for size in port.shape or ()]}".replace("'", "") for port in listed
+        )
 
     return f"ONNX opset {model.opset}, {len(model.proto.graph.node)} nodes, {ports(model.inputs)} -> {ports(model.outputs)}"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from vnnkit.diagnostics import Finding, Source, VnnkitError
 from vnnkit.files import PathLike, read_source
 from vnnkit.query.lints import lints
-from vnnkit.query.read import inspect_source
+from vnnkit.query.read import Inspection, inspect_source
 from vnnkit.query.tree import Query
 
 _COMMENT = rb";[^\r\n]*+"
@@ -24,17 +24,20 @@ _PARTS[b"body"] = rb"declare-const%(space)s[XY]_\d++%(space)sReal|assert%(space)
 _SCORABLE = rb"%(gap)s(?:\(%(gap)s(?:%(body)s)\)%(end)s%(gap)s)*+" % _PARTS
 
 
-def check_query(subject: PathLike | Query, profile: str | None, lint: bool = True) -> tuple[Query | None, list[Finding]]:
-    """The query, if it has one meaning, and all findings."""
+def check_query(subject: PathLike | Query, profile: str | None, lint: bool = True) -> Inspection:
     try:
-        query, findings = (subject, list(subject.warnings)) if isinstance(subject, Query) else inspect_source(read_source(subject))
+        found = (
+            Inspection(subject, list(subject.warnings), subject)
+            if isinstance(subject, Query)
+            else inspect_source(read_source(subject))
+        )
     except VnnkitError as fault:
-        return None, list(fault.findings)
-    if query is not None and lint:
-        findings += lints(query)
-    if query is not None and query.generation == 1 and profile == "vnncomp":
-        findings += _unscorable(query.source)
-    return query, findings
+        return Inspection(None, list(fault.findings))
+    if found.query is not None and lint:
+        found.findings.extend(lints(found.query))
+    if found.query is not None and found.query.generation == 1 and profile == "vnncomp":
+        found.findings.extend(_unscorable(found.query.source))
+    return found
 
 
 def _unscorable(source: Source) -> Iterator[Finding]:
@@ -42,4 +45,6 @@ def _unscorable(source: Source) -> Iterator[Finding]:
     assert found is not None
     if found.end() < len(source.text):
         hint = "`vnnkit convert --to 1.0` writes the plain forms where the meaning allows; otherwise use 2.0"
-        yield source.finding("scorer-form", found.end(), "the competition's 1.0 scorer cannot read this statement", hint)
+        yield source.finding(
+            "scorer-form", found.end(), "the competition's 1.0 scorer cannot read this statement", hint
+        )

@@ -59,5 +59,8 @@ def _decide(task: Task, files: Mapping[str, bytes], settings: Settings) -> Outco
     with task.unpacked(files) as local:
         outcome = attempt(_SOLVERS.solver, local)
     there, here = str(local.benchmark.folder), str(task.benchmark.folder)
-    findings = (replace(f, file=f.file and f.file.replace(there, here), message=f.message.replace(there, here)) for f in outcome.findings)
+    findings = (
+        replace(f, file=f.file and f.file.replace(there, here), message=f.message.replace(there, here))
+        for f in outcome.findings
+    )
     return replace(outcome, findings=tuple(findings))

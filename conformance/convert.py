@@ -46,7 +46,9 @@ def convert_query(
     query, shapes = as_query(source), {}
     version, findings = to or query.version, list(query.warnings)
     if version not in spec.versions() or notation not in (None, *NOTATIONS):
-        raise error("bad-argument", f"the versions are {', '.join(spec.versions())}, and the notations {', '.join(NOTATIONS)}")
+        raise error(
+            "bad-argument", f"the versions are {', '.join(spec.versions())}, and the notations {', '.join(NOTATIONS)}"
+        )
     if (notation and version != "1.0") or (element_type and version == "1.0"):
         raise error("bad-argument", "a notation is for 1.0, and an element type for 2.x")
     if networks is not None:
@@ -58,7 +60,9 @@ def convert_query(
     elif notation == "matrix" and all(len(tensor.shape) < 2 for tensor in query.tensors):
         raise error("bad-argument", "this query does not tell its tensors' shapes; give the model with --network")
     if version == "1.0" and not query.is_real:
-        findings.append(query.source.finding("types-dropped", None, "1.0 has no element types; this query's become real"))
+        findings.append(
+            query.source.finding("types-dropped", None, "1.0 has no element types; this query's become real")
+        )
     query = unsafe_region(query) if safe_region else query
     if version == "1.0":
         query = to_first_generation(query, notation == "matrix", shapes)

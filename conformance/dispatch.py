@@ -41,7 +41,12 @@ def attempt(solver: Solver, task: Task) -> Outcome:
 
 
 def outcomes(
-    benchmark: Benchmark, rows: Sequence[Row], settings: Settings, jobs: int | None, scheduler: str | None, notify: Notify
+    benchmark: Benchmark,
+    rows: Sequence[Row],
+    settings: Settings,
+    jobs: int | None,
+    scheduler: str | None,
+    notify: Notify,
 ) -> Generator[tuple[Row, Outcome], None, None]:
     """Each row as it finishes. Another tool gets the whole machine, unless `jobs` asks for several rows at a time."""
     tasks = [Task(benchmark, row, row.limit(settings.timeout)) for row in sorted(rows, key=lambda row: row.paths)]
@@ -67,7 +72,9 @@ def outcomes(
                 outcome = attempt(solvers[0], replace(task, seconds=task.seconds - spent[task.row], jobs=jobs))
                 yield task.row, replace(outcome, seconds=outcome.seconds + spent[task.row])
         else:
-            yield from ((task.row, outcome) for task, outcome in _side_by_side([replace(t, jobs=jobs) for t in tasks], solvers))
+            yield from (
+                (task.row, outcome) for task, outcome in _side_by_side([replace(t, jobs=jobs) for t in tasks], solvers)
+            )
     finally:
         for solver in solvers:
             solver.close()

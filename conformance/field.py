@@ -43,7 +43,11 @@ def read_field(path: Path, benchmark: Benchmark) -> tuple[dict[Row, list[Entry]]
                 # A tool's file for all benchmarks repeats the rows of the files below it.
                 entries[row].setdefault(tool, Entry(tool, result.outcome.answer, result.outcome.seconds, witness))
     if not any(entries.values()):
-        raise VnnkitError(*findings) if findings else error("unreadable", f"no {RESULTS} here is about this benchmark", path)
+        raise (
+            VnnkitError(*findings)
+            if findings
+            else error("unreadable", f"no {RESULTS} here is about this benchmark", path)
+        )
     return {row: [found[tool] for tool in sorted(found)] for row, found in entries.items() if found}, findings
 
 
@@ -56,7 +60,9 @@ def _matches(listed: Row, by_names: dict[tuple[str, ...], list[Row]]) -> list[Ro
     rows = [
         row
         for row in by_names.get(_names(listed), [])
-        if all(f"/{a}".endswith(f"/{b}") or f"/{b}".endswith(f"/{a}") for a, b in zip(listed.paths, row.paths, strict=True))
+        if all(
+            f"/{a}".endswith(f"/{b}") or f"/{b}".endswith(f"/{a}") for a, b in zip(listed.paths, row.paths, strict=True)
+        )
     ]
     longest = max(rows, key=lambda row: (row.paths == listed.paths, sum(map(len, row.paths))), default=None)
     return [row for row in rows if longest and row.paths == longest.paths]

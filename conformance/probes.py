@@ -27,7 +27,9 @@ def generated(root: Path, findings: list[Finding]) -> Iterator[Path | None]:
         try:
             digest = _generate(root, first, _SEED)
             if _generate(root, other, _SEED) != digest:
-                findings.append(Finding("generator", "one seed gives different files on two runs", str(root / GENERATOR)))
+                findings.append(
+                    Finding("generator", "one seed gives different files on two runs", str(root / GENERATOR))
+                )
             elif all(_generate(root, other, seed) == digest for seed in _OTHER_SEEDS):
                 findings.append(Finding("generator", "other seeds give the same files", str(root / GENERATOR)))
             failed = False

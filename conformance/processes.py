@@ -32,7 +32,9 @@ class Ended:
         if self.code is None:
             return f"did not end within {self.seconds:.0f} s"
         last = self.log.decode(errors="replace").strip().splitlines()[-1:]
-        return ": ".join([f"was killed by signal {-self.code}" if self.code < 0 else f"exited with {self.code}", *last])[:300]
+        return ": ".join(
+            [f"was killed by signal {-self.code}" if self.code < 0 else f"exited with {self.code}", *last]
+        )[:300]
 
 
 class Family:

@@ -49,14 +49,21 @@ def _by_channel(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
         return array.reshape(shape if array.size > 1 else ())
     axes = [axis for axis, size in enumerate(shape) if size == array.size]
     if len(axes) != 1:
-        raise error("bad-argument", f"`{name}` has {array.size} numbers, and the shape {list(shape)} has no one axis of that size")
+        raise error(
+            "bad-argument",
+            f"`{name}` has {array.size} numbers, and the shape {list(shape)} has no one axis of that size",
+        )
     return array.reshape([-1 if axis == axes[0] else 1 for axis in range(len(shape))])
 
 
 def shaped(values: ArrayLike, shape: tuple[int, ...], what: str) -> Array:
     """A flat list takes any shape. Other axes are never moved."""
     array = np.asarray(values, np.float64)
-    if array.size != math.prod(shape) or (array.squeeze().ndim > 1 and array.squeeze().shape != tuple(s for s in shape if s != 1) and sum(s != 1 for s in shape) > 1):
+    if array.size != math.prod(shape) or (
+        array.squeeze().ndim > 1
+        and array.squeeze().shape != tuple(s for s in shape if s != 1)
+        and sum(s != 1 for s in shape) > 1
+    ):
         raise error("bad-argument", f"{what} has the shape {list(array.shape)}, but the network's is {list(shape)}")
     return array.reshape(shape)
 

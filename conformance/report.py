@@ -54,7 +54,14 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _judgements(rows: Iterable[Judgement]) -> str:
     cells = (
-        [row.tool, row.network.removeprefix("onnx/"), row.property.removeprefix("vnnlib/"), row.claim, row.status, row.reason]
+        [
+            row.tool,
+            row.network.removeprefix("onnx/"),
+            row.property.removeprefix("vnnlib/"),
+            row.claim,
+            row.status,
+            row.reason,
+        ]
         for row in rows
     )
     return _table(["Tool", "Network", "Property", "Claim", "Status", "Why"], cells)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from vnnkit.conformance.benchmark import Row, is_heading, read_networks
 from vnnkit.diagnostics import Finding
-from vnnkit.witness.answers import answer_of
 from vnnkit.tables import format_rows, inert_path, read_sheet
+from vnnkit.witness.answers import answer_of
 
 RESULTS = "results.csv"
 

@@ -41,7 +41,12 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         rows = [
-            {"network": result.row.network, "property": result.row.query, "result": outcome.answer, "seconds": outcome.seconds}
+            {
+                "network": result.row.network,
+                "property": result.row.query,
+                "result": outcome.answer,
+                "seconds": outcome.seconds,
+            }
             | {"findings": [finding.to_json() for finding in outcome.findings]}
             for result in self.results
             for outcome in [result.outcome]
@@ -75,7 +80,9 @@ def run(
     done = folder.open(settings, overwrite)
     resumed, total = len(done), len(opened.rows)
     progress(resumed, total, None)
-    with closing(outcomes(opened, [row for row in opened.rows if row not in done], settings, jobs, scheduler, notify)) as found_outcomes:
+    with closing(
+        outcomes(opened, [row for row in opened.rows if row not in done], settings, jobs, scheduler, notify)
+    ) as found_outcomes:
         for row, outcome in found_outcomes:
             done[row] = folder.add(row, outcome)
             progress(len(done), total, done[row])
@@ -120,7 +127,9 @@ class _Folder:
         waiting: dict[tuple[str, ...], list[Result]] = {}
         for result in read_results(self.results):
             waiting.setdefault(result.row.paths, []).append(result)
-        return {row: replace(waiting[row.paths].pop(0), row=row) for row in self._benchmark.rows if waiting.get(row.paths)}
+        return {
+            row: replace(waiting[row.paths].pop(0), row=row) for row in self._benchmark.rows if waiting.get(row.paths)
+        }
 
     def _witness(self, row: Row) -> Path:
         return self._path / self._benchmark.witness_name(row)

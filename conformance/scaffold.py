@@ -57,7 +57,9 @@ def new_benchmark(
         corners, outputs = corners[right], outputs[right]
     count = min(_USUAL_COUNT, len(corners)) if count is None else count
     if len(corners) < 2 or not 0 < count <= len(corners):
-        raise error("bad-argument", f"the seed must pick {count} of at least two samples, and {len(corners)} can be used")
+        raise error(
+            "bad-argument", f"the seed must pick {count} of at least two samples, and {len(corners)} can be used"
+        )
     if not 0 < timeout * count <= (cap := spec.competition("total-timeout")):
         raise error("total-timeout", f"{count} timeouts of {timeout:g} s must add up to at most {cap:,.0f} s")
     path = f"onnx/{re.sub(r'[^A-Za-z0-9_.-]', '_', plain_name(model.name).stem).strip('_')}.onnx"

@@ -41,7 +41,9 @@ class Case:
         """Returns the model's file for each network."""
         models = {name: f"{name}.onnx" for name in self.models}
         files = {QUERY: self.query} if self.query else {}
-        for path, content in (files | {models[name]: {"onnx": text} for name, text in self.models.items()} | dict(self.files)).items():
+        for path, content in (
+            files | {models[name]: {"onnx": text} for name, text in self.models.items()} | dict(self.files)
+        ).items():
             write_bytes(folder / path, _content(content))
         return models
 
@@ -49,7 +51,11 @@ class Case:
 def _content(content: Any) -> bytes:
     if isinstance(content, str):
         return content.encode()
-    return bytes.fromhex(content["hex"]) if "hex" in content else onnx.parser.parse_model(content["onnx"]).SerializeToString()
+    return (
+        bytes.fromhex(content["hex"])
+        if "hex" in content
+        else onnx.parser.parse_model(content["onnx"]).SerializeToString()
+    )
 
 
 def cases() -> list[Case]:
@@ -125,7 +131,9 @@ def _trials(solver: Tool, chosen: list[Case], timeout: float) -> Iterator[Trial]
             outcome = solver.ask(folder, QUERY, {"" if lone else name: path for name, path in models.items()}, timeout)
             # The tool may have changed the files.
             case.write(folder)
-            yield Trial(case.name, case.verdict, outcome.answer, *judge_outcome(case, outcome, folder, solver.has_scripts))
+            yield Trial(
+                case.name, case.verdict, outcome.answer, *judge_outcome(case, outcome, folder, solver.has_scripts)
+            )
 
 
 def judge_outcome(case: Case, outcome: Outcome, folder: Path, through_scripts: bool = False) -> tuple[str, str]:
@@ -138,7 +146,9 @@ def judge_outcome(case: Case, outcome: Outcome, folder: Path, through_scripts: b
     if outcome.answer in ("unknown", "timeout") and case.verdict != "error":
         return "undecided", ""
     if outcome.answer != case.verdict:
-        return "failed", case.why or (f"the rule `{case.rule}` is broken" if case.rule else f"a solution is {dict(case.witness)}")
+        return "failed", case.why or (
+            f"the rule `{case.rule}` is broken" if case.rule else f"a solution is {dict(case.witness)}"
+        )
     if outcome.answer == "sat":
         models = {name: folder / f"{name}.onnx" for name in case.models}
         validation = validate(Source("witness", outcome.witness or b""), folder / QUERY, models)

@@ -28,7 +28,11 @@ def find_tool(tool: str) -> Path:
         if not scripts:
             raise error("tool-failure", f"there is no {RUN_SCRIPT} in this folder", tool)
         return scripts[0].absolute()
-    if (found := tool if path.name == RUN_SCRIPT and path.is_file() else shutil.which(tool) or shutil.which(path.absolute())) is None:
+    if (
+        found := tool
+        if path.name == RUN_SCRIPT and path.is_file()
+        else shutil.which(tool) or shutil.which(path.absolute())
+    ) is None:
         raise error("tool-failure", "this is neither a folder of scripts nor a program that can be run", tool)
     return Path(found).absolute()
 
@@ -72,7 +76,15 @@ class Tool:
 
     def _through_scripts(self, family: Family, folder: Path, row: Row, seconds: float) -> Outcome:
         def script(path: Path, *more: str) -> list[str]:
-            return [*["bash"] * (not os.access(path, os.X_OK)), str(path), "v1", folder.name, row.network, row.query, *more]
+            return [
+                *["bash"] * (not os.access(path, os.X_OK)),
+                str(path),
+                "v1",
+                folder.name,
+                row.network,
+                row.query,
+                *more,
+            ]
 
         prepared, result = Ended(0, 0.0, b"", b""), folder / "out.txt"
         if (prepare := self.path.with_name(PREPARE_SCRIPT)).exists():

@@ -45,7 +45,9 @@ class Worker:
         if self._process is None:
             self._start()
         try:
-            self._connection.send((replace(task, benchmark=replace(task.benchmark, rows=(), findings=())), self._settings))
+            self._connection.send(
+                (replace(task, benchmark=replace(task.benchmark, rows=(), findings=())), self._settings)
+            )
             patience = _PREPARING_SECONDS
             while self._connection.poll(min(patience, 1e6)):
                 if isinstance(message := self._connection.recv(), Outcome):

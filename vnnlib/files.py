@@ -74,7 +74,9 @@ def new_folder(path: PathLike) -> Iterator[Path]:
         partial.mkdir(parents=True)
         yield partial
         # An empty folder is filled, not replaced: it may be somebody's working directory.
-        for source, target in [(each, path / each.name) for each in partial.iterdir()] if path.exists() else [(partial, path)]:
+        for source, target in (
+            [(each, path / each.name) for each in partial.iterdir()] if path.exists() else [(partial, path)]
+        ):
             source.replace(target)
     except OSError as fault:
         raise error("unwritable", f"cannot write this folder: {fault.strerror}", path) from None

@@ -199,7 +199,9 @@ class _Binder:
         shapes = f"{tensor.name} has the shape {list(tensor.shape)}, but {actual} has {list(value.shape)}"
         unrolled = self._query.generation == 1 and len(tensor.shape) == 1
         if tensor.size != value.size:
-            self._report("count-mismatch", tensor, f"{tensor.name} has {tensor.size} elements, but {actual} has {value.size}")
+            self._report(
+                "count-mismatch", tensor, f"{tensor.name} has {tensor.size} elements, but {actual} has {value.size}"
+            )
         elif not unrolled and _without_ones(tensor.shape) != _without_ones(value.shape):
             self._report("shape-mismatch", tensor, shapes)
         elif self._query.generation == 2 and tensor.shape != value.shape:

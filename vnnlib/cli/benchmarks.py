@@ -20,9 +20,13 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--tool", metavar="PATH", help=f"{_TOOL} (default: our verifier)")
     parser.add_argument("--overwrite", action="store_true", help="discard the folder's results instead of resuming")
     parser = options.command(commands, "audit", audit)
-    parser.add_argument("results", metavar="RESULTS", help="one tool's results, or a folder with a folder for each tool")
+    parser.add_argument(
+        "results", metavar="RESULTS", help="one tool's results, or a folder with a folder for each tool"
+    )
     parser.add_argument("benchmark", metavar="BENCHMARK")
-    parser.add_argument("-o", "--output", metavar="DIR", default="vnnkit-audit", help="for the report (default: vnnkit-audit)")
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", default="vnnkit-audit", help="for the report (default: vnnkit-audit)"
+    )
     _add_spreading(parser)
     parser.add_argument("--no-reference", dest="reference", action="store_false", help="only replay the witnesses")
     options.add_safe_region(parser)
@@ -67,7 +71,9 @@ def run(arguments: Arguments) -> int:
 
         def progress(done: int, total: int, result: Any) -> None:
             if result is not None:
-                fresh = [f for f in result.outcome.findings if f.severity == "error" or (f.code, f.message) not in warned]
+                fresh = [
+                    f for f in result.outcome.findings if f.severity == "error" or (f.code, f.message) not in warned
+                ]
                 warned.update((finding.code, finding.message) for finding in fresh)
                 if result.outcome.answer == "error":
                     output.tell(f"line {result.row.line}, {result.row.label}:")
@@ -82,9 +88,14 @@ def run(arguments: Arguments) -> int:
     if arguments.json:
         output.print_json(done.to_json())
     else:
-        times = {answer: [r.outcome.seconds for r in done.results if r.outcome.answer == answer] for answer in sorted(done.counts)}
+        times = {
+            answer: [r.outcome.seconds for r in done.results if r.outcome.answer == answer]
+            for answer in sorted(done.counts)
+        }
         times["all"] = [result.outcome.seconds for result in done.results]
-        output.print_table(["Result", "Instances", "Seconds", "Longest"], ((k, len(v), sum(v), max(v)) for k, v in times.items()))
+        output.print_table(
+            ["Result", "Instances", "Seconds", "Longest"], ((k, len(v), sum(v), max(v)) for k, v in times.items())
+        )
     return int(not done.ok)
 
 
@@ -94,15 +105,21 @@ def audit(arguments: Arguments) -> int:
 
     settings = {name: getattr(arguments, name) for name in ("timeout", "reference", "safe_region", "jobs", "scheduler")}
     with output.progress_bar("verifying") as progress:
-        report = audit(arguments.results, arguments.benchmark, arguments.output, progress=progress, notify=output.tell, **settings)
+        report = audit(
+            arguments.results, arguments.benchmark, arguments.output, progress=progress, notify=output.tell, **settings
+        )
     output.warn(report.findings)
     if arguments.json:
         output.print_json(report.to_json())
     else:
-        for row in sorted((row for row in report.rows if row.wrong), key=lambda row: (row.status != "refuted", row.tool)):
+        for row in sorted(
+            (row for row in report.rows if row.wrong), key=lambda row: (row.status != "refuted", row.tool)
+        ):
             output.say(f"{row.tool}: {row.claim} on {row.network}, {row.property} is wrong: {row.reason}")
         tools = report.tools()
-        output.print_table(["tool", *next(iter(tools.values()))], ((tool, *totals.values()) for tool, totals in tools.items()))
+        output.print_table(
+            ["tool", *next(iter(tools.values()))], ((tool, *totals.values()) for tool, totals in tools.items())
+        )
     output.tell(f"the report is {Path(arguments.output, 'report.html')}")
     return int(not report.ok)
 
@@ -114,7 +131,9 @@ def new_benchmark(arguments: Arguments) -> int:
 
     samples, labels = (path and read_numbers(path)[0] for path in (arguments.samples, arguments.labels))
     settings = options.given(arguments, "deviation", "count", "timeout")
-    count = new_benchmark(arguments.folder, arguments.network, samples, options.ball(arguments), labels=labels, **settings)
+    count = new_benchmark(
+        arguments.folder, arguments.network, samples, options.ball(arguments), labels=labels, **settings
+    )
     return _wrote(arguments, arguments.folder, f"a benchmark of {output.plural(count, 'instance')}")
 
 

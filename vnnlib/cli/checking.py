@@ -13,9 +13,13 @@ from vnnkit.diagnostics import error
 
 def add_commands(commands: Any) -> None:
     parser = options.command(commands, "check", check)
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a model, a query, a benchmark, or a folder of benchmarks")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="a model, a query, a benchmark, or a folder of benchmarks"
+    )
     options.add_networks(parser)
-    parser.add_argument("--profile", choices=("table", "vnncomp"), help="the standard's operators, or the competition's forms")
+    parser.add_argument(
+        "--profile", choices=("table", "vnncomp"), help="the standard's operators, or the competition's forms"
+    )
     parser.add_argument("--generate", action="store_true", help="run generate_properties.py in a scratch copy")
     parser.add_argument("--probe", action="store_true", help="try whether all instances are violated or trivial")
     parser = options.command(commands, "explain", explain)
@@ -35,7 +39,9 @@ def check(arguments: Arguments) -> int:
         for name, description in report.subjects.items():
             output.say(f"{name}: {description}")
         counts = {kind: sum(f.severity == kind for f in report.findings) for kind in ("error", "warning", "note")}
-        output.say(", ".join(["ok"] * report.ok + [output.plural(count, kind) for kind, count in counts.items() if count]))
+        output.say(
+            ", ".join(["ok"] * report.ok + [output.plural(count, kind) for kind, count in counts.items() if count])
+        )
     return int(not report.ok)
 
 
@@ -43,7 +49,9 @@ def explain(arguments: Arguments) -> int:
     """Print a rule of the catalogue."""
     rules, code = spec.rules(), (arguments.code or "").lower()
     if code and code not in rules:
-        hint = next((f"did you mean `{near}`?" for near in get_close_matches(code, rules, 1)), "`vnnkit explain` lists them")
+        hint = next(
+            (f"did you mean `{near}`?" for near in get_close_matches(code, rules, 1)), "`vnnkit explain` lists them"
+        )
         raise error("bad-argument", f"no rule has the code `{code}`", hint=hint)
     if arguments.json:
         output.print_json(asdict(rules[code]) if code else {"rules": [asdict(rule) for rule in rules.values()]})

@@ -124,6 +124,8 @@ def make_property(arguments: Arguments) -> int:
     else:
         raise error("bad-argument", "give either --lower and --upper, or --sample and --epsilon")
     within = (options.flat(arguments.output_lower), options.flat(arguments.output_upper))
-    query = make_property(region, sample, within=within, **options.given(arguments, "network", "outputs", "label", "deviation"))
+    query = make_property(
+        region, sample, within=within, **options.given(arguments, "network", "outputs", "label", "deviation")
+    )
     translation = convert_query(query, arguments.output, to=arguments.to, element_type=arguments.element_type)
     return _print_translation(translation, arguments)

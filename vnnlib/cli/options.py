@@ -17,7 +17,9 @@ Parser = argparse.ArgumentParser
 
 def command(commands: Any, name: str, handle: Callable[[Arguments], int]) -> Parser:
     """The handler's docstring is the help."""
-    parser: Parser = commands.add_parser(name, help=(handle.__doc__ or "").partition("\n")[0], description=handle.__doc__)
+    parser: Parser = commands.add_parser(
+        name, help=(handle.__doc__ or "").partition("\n")[0], description=handle.__doc__
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(handle=handle)
     return parser
@@ -65,7 +67,9 @@ def networks(arguments: Arguments) -> dict[str, str] | None:
         named = None if locate(text).exists() else re.fullmatch(r"(\w+)=(.+)", text, re.DOTALL)
         name, path = named.groups() if named else ("", text)
         if name in given:
-            raise error("networks", f"two models are given for `{name}`" if name else "several models need names: NAME=MODEL")
+            raise error(
+                "networks", f"two models are given for `{name}`" if name else "several models need names: NAME=MODEL"
+            )
         given[name] = str(Path(path).expanduser())
     return given or None
 

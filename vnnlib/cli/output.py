@@ -72,7 +72,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     cells = [list(headings), *([f"{c:.2f}" if isinstance(c, float) else str(c) for c in row] for row in listed)]
     widths = [max(len(row[at]) for row in cells) for at in range(len(headings))]
     for row in cells:
-        padded = (cell.rjust(width) if right else cell.ljust(width) for cell, width, right in zip(row, widths, numeric, strict=True))
+        padded = (
+            cell.rjust(width) if right else cell.ljust(width)
+            for cell, width, right in zip(row, widths, numeric, strict=True)
+        )
         say("  ".join(padded).rstrip())
 
 

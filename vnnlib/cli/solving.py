@@ -15,7 +15,9 @@ def add_commands(commands: Any) -> None:
     options.add_networks(parser, required=True)
     parser.add_argument("--timeout", type=options.seconds, metavar="S", help="seconds (default: no limit)")
     options.add_search(parser)
-    parser.add_argument("--refine", type=int, default=1, metavar="N", help="neurons a layer that `mixed` splits (default: 1)")
+    parser.add_argument(
+        "--refine", type=int, default=1, metavar="N", help="neurons a layer that `mixed` splits (default: 1)"
+    )
     parser.add_argument("--serialise-assignments", metavar="DIR", help="write the witness as .pb files instead")
     parser = options.command(commands, "validate", validate)
     parser.add_argument("result", metavar="RESULT", help="a result or witness file, or a folder of .pb files")
@@ -39,7 +41,9 @@ def verify(arguments: Arguments) -> int:
 
     timeout = arguments.timeout and max(arguments.timeout - (time.monotonic() - arguments.started), 0.0)
     settings = {name: getattr(arguments, name) for name in ("method", "refine", "attack", "safe_region", "jobs")}
-    verdict = verify(arguments.query, options.networks(arguments) or {}, timeout=timeout, progress=output.tell, **settings)
+    verdict = verify(
+        arguments.query, options.networks(arguments) or {}, timeout=timeout, progress=output.tell, **settings
+    )
     witness = verdict.witness if isinstance(verdict, Sat) else None
     if witness and arguments.serialise_assignments:
         write_serialised(arguments.serialise_assignments, witness.values)

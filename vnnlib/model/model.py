@@ -25,7 +25,9 @@ Array = NDArray[Any]
 _FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 # Operators whose float operands must all have one type.
 _SAME_TYPE = {"Add", "Sub", "Mul", "Div", "MatMul", "Gemm", "Conv", "Concat", "BatchNormalization", "PRelu"}
-_RUNTIME_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^(]*\(.*?\)(?: const)? )?")
+_RUNTIME_PREAMBLE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^(]*\(.*?\)(?: const)? )?"
+)
 
 
 @dataclass(frozen=True)

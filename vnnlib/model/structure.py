@@ -38,4 +38,6 @@ def _settings(model: Model, node: onnx.NodeProto) -> list[onnx.AttributeProto]:
     if not onnx.defs.has(node.op_type, model.opset, node.domain):
         return list(node.attribute)
     defaults = onnx.defs.get_schema(node.op_type, model.opset, node.domain).attributes
-    return [a for a in node.attribute if a.name != "to" and (a.name not in defaults or a != defaults[a.name].default_value)]
+    return [
+        a for a in node.attribute if a.name != "to" and (a.name not in defaults or a != defaults[a.name].default_value)
+    ]

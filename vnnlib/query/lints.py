@@ -6,11 +6,11 @@ from fractions import Fraction
 import numpy as np
 
 from vnnkit.diagnostics import Finding, VnnkitError
+from vnnkit.query.normal import count_alternatives
 from vnnkit.query.printer import element_names
 from vnnkit.query.region import contradictory, implied_box, linear_rows, plain_hull
 from vnnkit.query.transform import split_conditions
 from vnnkit.query.tree import Compare, Formula, Query, Table
-from vnnkit.query.normal import count_alternatives
 
 _MOST_ROWS = 2000
 # A controller with a handful of actions is often asked never to choose one of them.
@@ -36,7 +36,9 @@ def lints(query: Query, suspect_safe_region: bool = True) -> Iterator[Finding]:
         yield query.source.finding("no-output-condition", None, "no assertion mentions an output")
     elif suspect_safe_region and (rows := _conjunction(on_outputs)) and (sign := _sign_of_safety(query, rows)):
         hint = "a query states what must not happen; if this one states what must hold, use --safe-region"
-        yield query.source.finding("safe-region", rows[0].at or None, f"this seems to state the safe region: {sign}", hint)
+        yield query.source.finding(
+            "safe-region", rows[0].at or None, f"this seems to state the safe region: {sign}", hint
+        )
 
 
 def _conjunction(formulas: Sequence[Formula]) -> list[Compare]:

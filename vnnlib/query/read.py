@@ -1,6 +1,7 @@
 """Reading a query of any version."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from vnnkit.diagnostics import Finding, Source, VnnkitError, tolerate
 from vnnkit.files import PathLike, read_source
@@ -25,21 +26,32 @@ def as_query(query: PathLike | Query) -> Query:
 
 
 def from_source(source: Source, fast: bool = True) -> Query:
-    query, findings = inspect_source(source, fast)
+    query, findings, _ = inspect_source(source, fast)
     if query is None:
         raise VnnkitError(*findings)
     return query
 
 
-def inspect_source(source: Source, fast: bool = True) -> tuple[Query | None, list[Finding]]:
-    """The query, if the text has one meaning, and everything in it that is outside its version's rules."""
+class Inspection(NamedTuple):
+    """`query` is there if the text has one meaning. `declared` has its networks, if no fault lies before the assertions."""
+
+    query: Query | None
+    findings: list[Finding]
+    declared: Query | None = None
+
+
+def inspect_source(source: Source, fast: bool = True) -> Inspection:
+    """With everything in the text that is outside its version's rules."""
     reader = (FirstGeneration if generation_of(source) == 1 else SecondGeneration)(source, fast)
     try:
         query = reader.read()
     except VnnkitError as refusal:
-        return None, [*reader.findings, *refusal.findings]
+        return Inspection(None, [*reader.findings, *refusal.findings])
     findings = sorted(reader.findings, key=lambda f: (f.line is None, f.line or 0, f.column or 0))
     try:
-        return query and replace(query, warnings=tolerate(findings)), findings
-    except VnnkitError:
-        return None, findings
+        query = query and replace(query, warnings=tolerate(findings))
+        return Inspection(query, findings, query)
+    except VnnkitError as fault:
+        last = max(source.text.rfind(b"declare-"), 0)
+        intact = (fault.findings[0].line or 0) > (source.finding("syntax", last, "").line or 0)
+        return Inspection(None, findings, replace(query, assertions=()) if query and intact else None)

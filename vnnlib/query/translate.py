@@ -100,8 +100,9 @@ def _beyond_first_generation(query: Query) -> Iterator[tuple[str, bool]]:
         yield "a hidden tensor", any(tensor.role is Role.HIDDEN for tensor in query.tensors)
         yield "several inputs or outputs", len(query.tensors) > 2
         yield "an `initialized` input", any(tensor.initialized for tensor in query.tensors)
-        yield "integer or other types that are not real or float", any(
-            not tensor.element_type.startswith(("real", "float")) for tensor in query.tensors
+        yield (
+            "integer or other types that are not real or float",
+            any(not tensor.element_type.startswith(("real", "float")) for tensor in query.tensors),
         )
 
 

@@ -57,11 +57,15 @@ def compare_with_runtime(lowered: Variables, points: Array) -> None:
         finite = np.isfinite(expected) & np.isfinite(spread[tensor.span])
         moved = np.where(finite, spread[tensor.span], 0)
         # A ReLU that is off in our run may be barely on in theirs, so quiet elements borrow from the others.
-        allowed = moved.max(axis=1, keepdims=True) + moved.max(initial=0) / 4 + _unit(replays[0][tensor.name]) * np.abs(found)
+        allowed = (
+            moved.max(axis=1, keepdims=True) + moved.max(initial=0) / 4 + _unit(replays[0][tensor.name]) * np.abs(found)
+        )
         wrong = finite & ~(np.abs(found - expected) <= _TOLERANCE * allowed + 1e-30)
         if wrong.any():
             at = np.unravel_index(wrong.argmax(), wrong.shape)
-            message = f"element {at[0]} of {tensor.name} is {expected[at]:.9g} on onnxruntime, but {found[at]:.9g} as lowered"
+            message = (
+                f"element {at[0]} of {tensor.name} is {expected[at]:.9g} on onnxruntime, but {found[at]:.9g} as lowered"
+            )
             raise error("lowering-mismatch", message, instance.query.source.name)
 
 

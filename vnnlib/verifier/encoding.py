@@ -42,7 +42,9 @@ def cases_of(instance: Instance, query: Query, formulas: Sequence[Formula]) -> C
     bounds, known = every.ceilings() if query.is_real else (every.bound, np.ones(every.count, bool))
     strict, variable = every.strict, np.maximum(every.plus, every.minus)
     for tensor in query.tensors if not query.is_real else ():
-        own = (variable >= tensor.span.start) & (variable < tensor.span.stop) & (np.minimum(every.plus, every.minus) < 0)
+        own = (
+            (variable >= tensor.span.start) & (variable < tensor.span.stop) & (np.minimum(every.plus, every.minus) < 0)
+        )
         bounds[own], strict[own] = _in_type(bounds[own], strict[own], instance.links[tensor.name].dtype), False
     every.bound = bounds
     boxes, box_of, rows = split_boxes(form, query.input_count)
@@ -62,7 +64,9 @@ def _in_type(bounds: Array, strict: Array, dtype: np.dtype[Any]) -> Array:
 def problems(cases: Cases, lowered: Variables, box: tuple[Array, Array], reorder: bool) -> Iterator[Problem]:
     """`box` bounds all inputs. With `reorder`, outputs of a monotone last layer are compared by its inputs."""
     every, rows = cases.form.inequalities, cases.rows
-    lower, upper = (side[:, lowered.inputs].T for side in (np.maximum(cases.lower, box[0]), np.minimum(cases.upper, box[1])))
+    lower, upper = (
+        side[:, lowered.inputs].T for side in (np.maximum(cases.lower, box[0]), np.minimum(cases.upper, box[1]))
+    )
     places = np.append(lowered.view.index, -1)
     keys = (places[every.plus] + 1) * (len(places) + lowered.view.node.size) + places[every.minus] + 1
     keys[list(every.general)] = -1 - np.arange(len(every.general))
@@ -78,7 +82,11 @@ def problems(cases: Cases, lowered: Variables, box: tuple[Array, Array], reorder
         _, examples, direction_of = np.unique(keys[own.items], return_index=True, return_inverse=True)
         output, shifts = _outputs(cases, lowered, own.items[examples], reorder)
         limits = np.full((len(examples), len(own)), np.inf)
-        np.minimum.at(limits, (direction_of, own.owners()), np.where(np.isnan(shifts[direction_of]), cases.limits[own.items], shifts[direction_of]))
+        np.minimum.at(
+            limits,
+            (direction_of, own.owners()),
+            np.where(np.isnan(shifts[direction_of]), cases.limits[own.items], shifts[direction_of]),
+        )
         yield Problem(Graph(lowered.build.input, output.node), lower, upper, cases.box_of[chosen[piece]], limits)
 
 
@@ -96,7 +104,12 @@ def _outputs(cases: Cases, lowered: Variables, numbers: Array, reorder: bool) ->
                     both = inside & other & (groups[left.index] == groups[right.index])
                     terms += [(both, before[left.index]), (-1.0 * both, before[right.index])] if both.any() else []
                     inside[both] = other[both] = False
-    terms += [(sign * inside, view) for sign, side in zip((1.0, -1.0), sides, strict=True) for inside, view in side if inside.any()]
+    terms += [
+        (sign * inside, view)
+        for sign, side in zip((1.0, -1.0), sides, strict=True)
+        for inside, view in side
+        if inside.any()
+    ]
     output = build.variable(build.join([*(view for view, _ in general), build.combine(*terms)]))
     return output, np.array([*(limit for _, limit in general), *[np.nan] * len(plain)])
 

@@ -10,7 +10,22 @@ import numpy as np
 import z3
 
 from vnnkit.query.smt import Smt
-from vnnkit.query.tree import And, Arithmetic, Array, Compare, Formula, Number, Or, Table, Variable, all_of, any_of, connectives, fold, walk
+from vnnkit.query.tree import (
+    And,
+    Arithmetic,
+    Array,
+    Compare,
+    Formula,
+    Number,
+    Or,
+    Table,
+    Variable,
+    all_of,
+    any_of,
+    connectives,
+    fold,
+    walk,
+)
 from vnnkit.verifier.encoding import Cases
 from vnnkit.verifier.engine.activations import RELU, SQUARE, STEP, TRUNCATE
 from vnnkit.verifier.engine.graph import Affine, Node, Unary, ancestors

@@ -40,7 +40,13 @@ class Umpire:
     """
 
     def __init__(
-        self, control: Control, lowered: Variables, cases: Cases, others: Sequence[Formula], problem: Problem, generous: bool
+        self,
+        control: Control,
+        lowered: Variables,
+        cases: Cases,
+        others: Sequence[Formula],
+        problem: Problem,
+        generous: bool,
     ) -> None:
         self._control, self._lowered, self._cases, self._others = control, lowered, cases, others
         self._problem, self._generous = problem, generous
@@ -87,14 +93,21 @@ class Umpire:
         yield nearest
         if self._misses > _THOROUGH_TRIES and self._misses % 16:
             return
-        yield self._moved(nearest, 1.0 * (nearest <= np.nextafter(lower, np.inf)) - (nearest >= np.nextafter(upper, -np.inf)), lower, upper)
+        yield self._moved(
+            nearest,
+            1.0 * (nearest <= np.nextafter(lower, np.inf)) - (nearest >= np.nextafter(upper, -np.inf)),
+            lower,
+            upper,
+        )
         centre = np.where(np.isfinite(upper - lower), (lower + upper) / 2, np.clip(point, lower + 1, upper - 1))
         for share in (1e-7, 1e-5, 1e-3):
             yield self._moved(point + share * (centre - point), 0)
         for turn in range(_NEIGHBOURS if self._misses < _THOROUGH_TRIES else 0):
             yield self._moved(nearest, self._random.integers(-1, 2, len(point)) * 2.0 ** (turn // 6), lower, upper)
 
-    def _moved(self, point: Array, steps: Array | float, lower: Array | float = -np.inf, upper: Array | float = np.inf) -> Array:
+    def _moved(
+        self, point: Array, steps: Array | float, lower: Array | float = -np.inf, upper: Array | float = np.inf
+    ) -> Array:
         """Rounded to the models' types, and moved by that many of their steps where this stays within the bounds."""
         lowered, result = self._lowered, point.copy()
         steps = np.broadcast_to(steps, point.shape)
@@ -115,12 +128,20 @@ class Umpire:
         with self._exact_lock:
             try:
                 for point in solutions(leaf, self._cases, self._others, self._lowered, self._control.seconds_left):
-                    doubt = "solutions exist over the reals, but no input that the model can take was found to reach one"
+                    doubt = (
+                        "solutions exist over the reals, but no input that the model can take was found to reach one"
+                    )
                     self._try(point)
             except InexactError:
                 self.check()
                 bounded = np.isfinite(leaf.upper - leaf.lower).all()
-                doubt = doubt or ("the margin is too thin to settle" if leaf.entering else "a value of the network has no finite bound" if bounded else "an input has no finite bound")
+                doubt = doubt or (
+                    "the margin is too thin to settle"
+                    if leaf.entering
+                    else "a value of the network has no finite bound"
+                    if bounded
+                    else "an input has no finite bound"
+                )
         if doubt:
             self.doubts.append(doubt)
         if len(self.doubts) > _MOST_DOUBTS:

@@ -74,7 +74,9 @@ class Variables:
             inputs, feeds, model = {}, {}, instance.models[network.name]
             for tensor in network.with_role(Role.INPUT):
                 link = instance.links[tensor.name]
-                tensors[tensor.name] = inputs[link.name] = View(build.input, self._places[tensor.span].reshape(link.shape))
+                tensors[tensor.name] = inputs[link.name] = View(
+                    build.input, self._places[tensor.span].reshape(link.shape)
+                )
                 feeds[link.name] = np.zeros(link.shape, link.dtype)
             computed = [tensor for tensor in network.tensors if tensor.role is not Role.INPUT]
             wanted = [instance.links[tensor.name].name for tensor in computed]

@@ -101,7 +101,11 @@ STEP = Activation(
 TRUNCATE = Activation("Truncate", np.trunc, np.ones_like, _stairs, rounds=False)
 SQUARE = Activation("Square", np.square, lambda z: 2 * z, lambda slope, *_: [slope / 2], (0, np.inf))
 SIGMOID = Activation(
-    "Sigmoid", _sigmoid, lambda z: _sigmoid(z) * _sigmoid(-z), lambda slope, *_: _both_signs(_sigmoid_turn(slope)), (0, 1)
+    "Sigmoid",
+    _sigmoid,
+    lambda z: _sigmoid(z) * _sigmoid(-z),
+    lambda slope, *_: _both_signs(_sigmoid_turn(slope)),
+    (0, 1),
 )
 TANH = Activation(
     "Tanh", np.tanh, lambda z: np.cosh(z) ** -2, lambda slope, *_: _both_signs(_sigmoid_turn(slope / 4) / 2), (-1, 1)

@@ -70,7 +70,9 @@ class Branching:
         self._refreshes = self._splits_inputs or core.neurons <= _SMALL_CORE // 4
         cells = len(core.bias) * (2 * max((len(layer.neurons) for layer in core.layers), default=1)) ** self._refreshes
         self._size = int(np.clip(200_000 // (cells + core.inputs // 4 + 1), 4, 512))
-        self._is_relu = np.array([layer.activation.cut is not None for layer in core.layers for _ in layer.neurons], bool)
+        self._is_relu = np.array(
+            [layer.activation.cut is not None for layer in core.layers for _ in layer.neurons], bool
+        )
         self._cuts = np.array([layer.activation.cut or (0, 0) for layer in core.layers for _ in layer.neurons])
 
     def search(self, regions: Regions) -> None:

@@ -117,8 +117,16 @@ def _automatic(problem: Problem, core: Core, referee: Referee) -> None:
 
 def _many_inputs(problem: Problem, core: Core, referee: Referee) -> None:
     """Spend more, in turn, on bounds and on the attack, and then branch."""
-    import time; t=time.time()
-    def say(w): print(f"   {w} {time.time()-t:.2f} cases {len(problem)} n {core.inputs} U {[len(l.neurons) for l in core.layers]} bound {referee.bound}", file=sys.stderr) if referee.debug else None
+    import time
+
+    t = time.time()
+
+    def say(w):
+        print(
+            f"   {w} {time.time() - t:.2f} cases {len(problem)} n {core.inputs} U {[len(l.neurons) for l in core.layers]} bound {referee.bound}",
+            file=sys.stderr,
+        ) if referee.debug else None
+
     if not len(problem := _open_cases(problem, core, 20, referee)):
         return
     say("alpha")

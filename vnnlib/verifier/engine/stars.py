@@ -155,7 +155,9 @@ def search_stars(core: Core, regions: Regions, refined: Array, referee: Referee)
         least = np.array([program.box_floor(row) for row in star.basis[outputs]]) + (star.centre - star.error)[outputs]
         for case in np.flatnonzero(~(least[:, None] > regions.high[outputs]).any(axis=0)):
             referee.check()
-            limits = [star.below(row, regions.high[row, case]) for row in core.neurons + np.flatnonzero(limited[:, case])]
+            limits = [
+                star.below(row, regions.high[row, case]) for row in core.neurons + np.flatnonzero(limited[:, case])
+            ]
             if (point := program.deepest([*star.constraints, *limits])) is not None:
                 referee.offer(core.whole(point[: core.inputs, None]))
                 if star.exact:

@@ -92,7 +92,9 @@ class Builder:
 
     def combine(self, *terms: tuple[Array | float, Value], divisor: Array | float | None = None) -> View:
         """The sum of `factor * value`, with broadcasting. The factor of a constant must multiply it exactly."""
-        shape = np.broadcast_shapes(() if divisor is None else np.shape(divisor), *(s for f, v in terms for s in (np.shape(f), v.shape)))
+        shape = np.broadcast_shapes(
+            () if divisor is None else np.shape(divisor), *(s for f, v in terms for s in (np.shape(f), v.shape))
+        )
 
         def column(array: Array | float) -> Array:
             return np.broadcast_to(np.asarray(array, np.float64), shape).reshape(-1, 1)
@@ -114,8 +116,17 @@ class Builder:
 
     def _with_bias(self, node: Node, gather: Gather, bias: Array) -> Node | None:
         """A product and the bias after it, as one node."""
-        plain = isinstance(node, Affine) and not node.bias.any() and (node in self._steps or node.jitter == node.noise == SILENT)
-        if not plain or gather.divisor is not None or (gather.scale != 1).any() or not View(node, gather.index).is_whole:
+        plain = (
+            isinstance(node, Affine)
+            and not node.bias.any()
+            and (node in self._steps or node.jitter == node.noise == SILENT)
+        )
+        if (
+            not plain
+            or gather.divisor is not None
+            or (gather.scale != 1).any()
+            or not View(node, gather.index).is_whole
+        ):
             return None
         joined = replace(node, bias=bias)  # type: ignore[call-arg]
         if node in self._steps:

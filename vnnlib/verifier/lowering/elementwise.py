@@ -127,7 +127,9 @@ def _where(call: Call) -> View:
     if isinstance(condition, View):
         return build.combine((1, call[2]), (1, build.product(condition, build.combine((1, call[1]), (-1, call[2])))))
     sizes = [math.prod(call[place].shape) for place in (1, 2)]
-    positions = np.where(condition, np.arange(sizes[0]).reshape(call[1].shape), sizes[0] + np.arange(sizes[1]).reshape(call[2].shape))
+    positions = np.where(
+        condition, np.arange(sizes[0]).reshape(call[1].shape), sizes[0] + np.arange(sizes[1]).reshape(call[2].shape)
+    )
     return build.pick([call[1], call[2]], positions)
 
 
@@ -140,7 +142,9 @@ def _cast(call: Call) -> Value:
         return call[0]
     if target.kind == "b":
         return call.build.combine((1, _exceeds(call, call[0], zero)), (1, _exceeds(call, zero, call[0])))
-    return call.disturbed(call.build.activate(TRUNCATE, call[0]) if source.kind == "f" != target.kind else call.view(), 1)
+    return call.disturbed(
+        call.build.activate(TRUNCATE, call[0]) if source.kind == "f" != target.kind else call.view(), 1
+    )
 
 
 OPERATORS: dict[str, Lower] = {

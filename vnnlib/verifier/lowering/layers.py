@@ -39,7 +39,9 @@ def _matrix_product(call: Call, left: Value, right: Value) -> View:
     if matrix.size > math.prod(matrix.shape[-2:]):
         matrix = np.broadcast_to(matrix[..., None, :, :], (*rows.shape[:-1], *matrix.shape[-2:]))
     matrix = np.ascontiguousarray(matrix.reshape(-1, *matrix.shape[-2:]))
-    result = build.apply(Dense(matrix[0] if len(matrix) == 1 else matrix, blocks), rows, (*rows.shape[:-1], right.shape[-1]))
+    result = build.apply(
+        Dense(matrix[0] if len(matrix) == 1 else matrix, blocks), rows, (*rows.shape[:-1], right.shape[-1])
+    )
     return call.rounded(result, inner)
 
 
@@ -50,7 +52,9 @@ def _matmul(call: Call) -> View:
 
 
 def _gemm(call: Call) -> View:
-    left, right = (_swapped(call[at]) if call.attribute(flag, 0) else call[at] for at, flag in enumerate(["transA", "transB"]))
+    left, right = (
+        _swapped(call[at]) if call.attribute(flag, 0) else call[at] for at, flag in enumerate(["transA", "transB"])
+    )
     terms: list[tuple[float, Value]] = [(call.attribute("alpha", 1.0), _matrix_product(call, left, right))]
     if call.given(2):
         terms.append((call.attribute("beta", 1.0), call[2]))
@@ -110,7 +114,10 @@ def _tournament(call: Call, value: View, winner: Callable[[View, View], View]) -
     """Reduce the last axis in pairs."""
     while (count := value.shape[-1]) > 1:
         won, bye = winner(value[..., : count - 1 : 2], value[..., 1::2]), value[..., count - count % 2 :]
-        positions = [np.arange(won.index.size).reshape(won.shape), won.index.size + np.arange(bye.index.size).reshape(bye.shape)]
+        positions = [
+            np.arange(won.index.size).reshape(won.shape),
+            won.index.size + np.arange(bye.index.size).reshape(bye.shape),
+        ]
         value = call.build.pick([won, bye], np.concatenate(positions, axis=-1))
     return value[..., 0]
 
@@ -146,7 +153,10 @@ def _softmax(call: Call) -> View:
     build, rank = call.build, len(call.shape)
     axis = call.attribute("axis", -1 if call.model.opset >= 13 else 1) % rank
     axes = [axis] if call.model.opset >= 13 else list(range(axis, rank))
-    logits, order = _last(call.view(), axes), _last(View(call.view().node, np.arange(call.example.size).reshape(call.shape)), axes)
+    logits, order = (
+        _last(call.view(), axes),
+        _last(View(call.view().node, np.arange(call.example.size).reshape(call.shape)), axes),
+    )
     count = logits.shape[-1]
 
     def log_sum(a: View, b: View) -> View:
@@ -184,7 +194,9 @@ def _local_response_normalisation(call: Call) -> View:
     # onnxruntime keeps a running sum along the channels, so the error of any of them may remain.
     largest = abs(bias) + abs(alpha) * float(build.bounds(squares)[1].max())
     base = call.disturbed(base, size + 4, (2 * channels + size + 4) * largest)
-    factor = build.activate(activations.power(-beta), base) if beta not in (0, -1) else base if beta else np.ones(base.shape)
+    factor = (
+        build.activate(activations.power(-beta), base) if beta not in (0, -1) else base if beta else np.ones(base.shape)
+    )
     return call.disturbed(build.product(call[0], factor.reshape(call.shape)), ALLOWANCE)
 
 

@@ -13,7 +13,7 @@ from vnnkit.verifier.engine.rounding import EPSILON, SPARE_STEPS, TINY, Array
 
 BIAS, SLACK, LOW, HIGH = range(4)
 START, END, NAME = range(3)
-UNDER, OVER, INTERCEPT, GAIN = range(4)
+UNDER, OVER, INTERCEPT = range(3)
 
 
 class Part(NamedTuple):
@@ -21,7 +21,8 @@ class Part(NamedTuple):
 
     `facts` has each row's bias, slack and bounds. `layout` has the columns that each row uses, and a neuron's number
     in the whole core. A row of `cases` is a lower corner, an upper corner and a limit for each output. `signs` has
-    -1 or 1 for each neuron of the whole core that is folded away.
+    -1 or 1 for each neuron of the whole core that is folded away. `miss` is how far the best point of its parent
+    was from a solution.
     """
 
     matrix: Array
@@ -30,7 +31,7 @@ class Part(NamedTuple):
     cases: Array
     signs: Array
     depth: int
-    bound: float
+    miss: float
 
 
 class Desk(NamedTuple):
@@ -88,7 +89,7 @@ def substitute(part: Part, desk: Desk, columns: int) -> None:
     constant = load(desk.totals, 0)
     for j in range(columns - inputs - 1, -1, -1):
         weight = load(work, inputs + j)
-        if lines[j, OVER] == 0 and lines[j, INTERCEPT] == 0 or all_zero(weight):
+        if (lines[j, OVER] == 0 and lines[j, INTERCEPT] == 0) or all_zero(weight):
             continue
         tilt = times(weight, by_sign(weight, lines[j, UNDER], lines[j, OVER]))
         bias, slack = part.facts[j, BIAS], part.facts[j, SLACK]

@@ -3,7 +3,6 @@
 import numpy as np
 
 from vnnkit.verifier.engine.compiled.bounds import (
-    GAIN,
     HIGH,
     INTERCEPT,
     LOW,
@@ -21,6 +20,8 @@ from vnnkit.verifier.engine.compiled.simplex import least_maximum
 from vnnkit.verifier.engine.rounding import EPSILON, SPARE_STEPS, TINY, Array
 
 ROUNDS = 2
+# In choosing a split, how much an input's own slope counts beside the relaxations that it widens.
+_DIRECT = 0.3
 
 
 @helper
@@ -165,15 +166,8 @@ def _score(desk: Desk, neurons: int) -> None:
         desk.scores[k] += _DIRECT * abs(desk.work[k, 0])
     for j in range(neurons):
         weight = desk.work[inputs + j, 0]
-        error = desk.lines[j, INTERCEPT] * (-weight if weight < 0 else _LOWER * weight)
-        desk.lines[j, GAIN] = error
+        error = desk.lines[j, INTERCEPT] * abs(weight)
         if error > 0:
             error /= desk.facts[j, HIGH] - desk.facts[j, LOW]
             for k in range(inputs):
                 desk.scores[k] += error * desk.slopes[j, k]
-
-
-import os
-_DIRECT = float(os.environ.get("DIRECT", 0.3))
-_LOWER = float(os.environ.get("LOWER", 1.0))
-ROUNDS = int(os.environ.get("ROUNDS", 2))

@@ -1,4 +1,4 @@
-"""Running the compiled search on all threads, the most promising part first."""
+"""Running the compiled search on all threads, a part at a time."""
 
 import heapq
 import itertools
@@ -16,18 +16,17 @@ from vnnkit.verifier.engine.problem import COMPILING, Referee
 from vnnkit.verifier.engine.threads import drain
 
 # In units of a small part, which takes a few microseconds.
-_FIRST_BUDGET, _BUDGET = 100.0, 4000.0
+_FIRST_BUDGET, _BUDGET = 100.0, 2000.0
 _MOST_BYTES = 500_000_000
 _LOADING = threading.Lock()
-VISITED = [0]
 
 
 class _Queue:
-    """The closest miss first or, while the parts take too much memory, the deepest."""
+    """The largest part first, which finds solutions soonest or, while the parts take too much memory, the deepest."""
 
     def __init__(self, referee: Referee) -> None:
         self._referee = referee
-        self._heap: list[tuple[float, int, Part]] = []
+        self._heap: list[tuple[int, float, int, Part]] = []
         self._overflow: list[Part] = []
         self._bytes = 0
         self._ticket = itertools.count()
@@ -40,16 +39,20 @@ class _Queue:
             if self._bytes > _MOST_BYTES:
                 self._overflow.append(part)
             else:
-                self._bytes += part.matrix.nbytes + part.cases.nbytes + part.signs.nbytes + 1000
-                heapq.heappush(self._heap, (part.bound, next(self._ticket), part))
+                self._bytes += _size(part)
+                heapq.heappush(self._heap, (part.depth, part.miss, next(self._ticket), part))
         self._referee.report(np.nan, len(self))
 
     def pop(self) -> Part:
         if self._overflow:
             return self._overflow.pop()
-        part = heapq.heappop(self._heap)[2]
-        self._bytes -= part.matrix.nbytes + part.cases.nbytes + part.signs.nbytes + 1000
+        part = heapq.heappop(self._heap)[-1]
+        self._bytes -= _size(part)
         return part
+
+
+def _size(part: Part) -> int:
+    return int(part.matrix.nbytes + part.cases.nbytes + part.signs.nbytes + 1000)
 
 
 class _Notice(event.Listener):
@@ -91,8 +94,7 @@ def search_boxes(core: Core, regions: Regions, referee: Referee) -> None:
 
     def step(part: Part) -> list[Part]:
         budget = min(_BUDGET, _FIRST_BUDGET * next(calls))
-        found, stuck, point, miss, visited = explore(*part[:-1], inputs, budget)
-        VISITED[0] += visited
+        found, stuck, point, miss = explore(*part[:-1], inputs, budget)
         parts = [Part(*fields) for fields in found]
         if miss <= 0:
             referee.offer(core.whole(point[:, None]))

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from vnnkit.verifier.engine.compiled.bounds import BIAS, END, GAIN, HIGH, LOW, NAME, START, Desk, Part, fold, tighten
+from vnnkit.verifier.engine.compiled.bounds import BIAS, END, HIGH, LOW, NAME, START, Desk, Part, fold, tighten
 from vnnkit.verifier.engine.compiled.cases import ROUNDS, bound_outputs, refute
 from vnnkit.verifier.engine.compiled.jit import entry, helper
 from vnnkit.verifier.engine.compiled.lanes import LANES
 from vnnkit.verifier.engine.rounding import Array
 
-import os
-_FEW_NEURONS = int(os.environ.get("FEW", 3))
+_FEW_NEURONS = 3
 _MANY_CASES = 32
 # After this many splits for each input, halving the box is getting nowhere.
 _DEPTH_PER_INPUT = 24
@@ -18,20 +17,19 @@ _DEPTH_PER_INPUT = 24
 @entry
 def explore(
     matrix: Array, facts: Array, layout: Array, cases: Array, signs: Array, depth: int, inputs: int, budget: float
-) -> tuple[list[tuple[Array, Array, Array, Array, Array, int, float]], int, Array, float, int]:
-    """The parts that are still open, the best point seen, and by how much it misses the limits.
+) -> tuple[list[tuple[Array, Array, Array, Array, Array, int, float]], int, Array, float]:
+    """The parts that are still open, whether it is stuck, the best point seen, and by how much that misses the limits.
 
-    Stops early at a point that seems to be a solution. If the second result is 1, it has stopped at a linear part that
-    it cannot refute, which is the last of the list.
+    Stops early at a point that seems to be a solution. It is stuck at a linear part that it cannot refute, which is
+    the last of the list.
     """
     stack = [Part(matrix, facts, layout, cases, signs, depth, -np.inf)]
     desk = _desk(inputs, len(matrix), matrix.shape[1] - inputs)
-    best, closest, stuck, visited = np.zeros(inputs), np.inf, 0, 0
+    best, closest, stuck = np.zeros(inputs), np.inf, 0
     while len(stack) and budget > 0 and closest > 0 and not stuck:
         part = stack.pop()
         neurons = part.matrix.shape[1] - inputs
         budget -= 1 + (neurons / 20) ** 2.5 + len(part.cases) / 4
-        visited += 1
         left, miss = _examine(part, desk, neurons, best, closest)
         closest = min(closest, miss)
         if len(left):
@@ -41,8 +39,8 @@ def explore(
                 stuck = 1
             elif not _split_input(smaller, desk, stack):
                 _split_neuron(smaller, inputs, stack)
-    parts = [(p.matrix, p.facts, p.layout, p.cases, p.signs, p.depth, p.bound) for p in stack]
-    return parts, stuck, best, closest, visited
+    parts = [(p.matrix, p.facts, p.layout, p.cases, p.signs, p.depth, p.miss) for p in stack]
+    return parts, stuck, best, closest
 
 
 @helper
@@ -53,7 +51,7 @@ def _desk(inputs: int, rows: int, neurons: int) -> Desk:
         np.empty(inputs),
         np.empty(inputs),
         np.empty((neurons, 4)),
-        np.zeros((neurons, 4)),
+        np.zeros((neurons, 3)),
         np.zeros((neurons, inputs)),
         np.empty((inputs + neurons, LANES)),
         np.empty((2, LANES)),
@@ -157,7 +155,7 @@ def _split_input(part: Part, desk: Desk, stack: list[Part]) -> bool:
             else:
                 cases[count, inputs + axis] = min(cases[count, inputs + axis], middle)
             count += cases[count, axis] <= cases[count, inputs + axis]
-        stack.append(Part(part.matrix, part.facts, part.layout, cases[:count], part.signs, part.depth, part.bound))
+        stack.append(Part(part.matrix, part.facts, part.layout, cases[:count], part.signs, part.depth, part.miss))
     return True
 
 
@@ -180,4 +178,4 @@ def _split_neuron(part: Part, inputs: int, stack: list[Part]) -> None:
             for k in range(part.cases.shape[1]):
                 cases[case, k] = part.cases[case, k]
         facts[0, HIGH if sign > 0 else LOW] = 0.0
-        stack.append(Part(matrix, facts, layout, cases, part.signs, part.depth, part.bound))
+        stack.append(Part(matrix, facts, layout, cases, part.signs, part.depth, part.miss))

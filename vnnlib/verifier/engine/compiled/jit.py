@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import numba
 
+from vnnkit.verifier.engine import rounding
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # NaN and infinity must keep their meaning, so only the order of sums and fused multiply-add are left free.
@@ -19,7 +21,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 @cache
 def _cache_folder() -> str | None:
     """numba notices changes only in a function's own file, so the folder is named after all the sources."""
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(rounding.__file__)]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     folder = Path(os.environ.get("VNNKIT_CACHE") or Path(home, "vnnkit"), digest.hexdigest()[:16])
     try:

@@ -9,7 +9,9 @@ _TOLERANCE = 1e-10
 
 
 @helper
-def least_maximum(cuts: Array, count: int, lower: Array, upper: Array, table: Array, shares: Array, point: Array) -> None:
+def least_maximum(
+    cuts: Array, count: int, lower: Array, upper: Array, table: Array, shares: Array, point: Array
+) -> None:
     """The point of the box where the largest of the first `count` cuts is least, and shares of the cuts that show it.
 
     A cut is `cuts[c, :-1] @ x + cuts[c, -1]`. The table's rows are the slack of each cut, each input's distance from
