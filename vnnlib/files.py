@@ -4,6 +4,7 @@ import codecs
 import gzip
 import os
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -84,21 +85,28 @@ def new_folder(path: PathLike) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def write_bytes(path: PathLike, data: bytes) -> None:
-    """Replace the file in one step, gzipped if its name ends in `.gz`."""
+@contextmanager
+def new_file(path: PathLike) -> Iterator[Path]:
+    """A scratch path whose file replaces `path` in one step if all goes well, gzipped if that name ends in `.gz`."""
     path = Path(path)
-    if path.suffix == ".gz":
-        data = gzip.compress(data, compresslevel=6, mtime=0)
-    partial = path.parent / f".vnnkit-{os.urandom(8).hex()}"
+    is_stream = path.is_char_device() or path.is_fifo()
+    partial = Path(tempfile.gettempdir() if is_stream else path.parent, f".vnnkit-{os.urandom(8).hex()}")
     try:
-        if path.is_char_device() or path.is_fifo():
-            path.write_bytes(data)
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(data)
-            partial.replace(path)
+            yield partial
+            if path.suffix == ".gz":
+                partial.write_bytes(gzip.compress(partial.read_bytes(), compresslevel=6, mtime=0))
+            if is_stream:
+                path.write_bytes(partial.read_bytes())
+            else:
+                partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as fault:
         raise error("unwritable", f"cannot write this file: {fault.strerror}", path) from None
+
+
+def write_bytes(path: PathLike, data: bytes) -> None:
+    with new_file(path) as partial:
+        partial.write_bytes(data)

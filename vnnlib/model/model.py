@@ -59,11 +59,15 @@ class Port:
 
 @dataclass(eq=False)
 class Model:
-    """`findings` are the faults that loading has mended in memory."""
+    """`findings` are the faults that loading has mended in memory.
+
+    `fed` has weights that the graph lists as inputs, and that are passed at each run, so that nothing copies them.
+    """
 
     proto: onnx.ModelProto = field(repr=False)
     name: str
     findings: tuple[Finding, ...] = ()
+    fed: Mapping[str, Array] = field(default_factory=dict, repr=False)
     _sessions: dict[tuple[str, ...], Any] = field(default_factory=dict, repr=False)
 
     @cached_property
@@ -77,7 +81,7 @@ class Model:
     @cached_property
     def inputs(self) -> list[Port]:
         """Without the weights that old exporters list as inputs."""
-        return [port for port in self.listed_inputs if port.name not in self.initializers]
+        return [port for port in self.listed_inputs if port.name not in self.initializers and port.name not in self.fed]
 
     @cached_property
     def outputs(self) -> list[Port]:
@@ -100,24 +104,17 @@ class Model:
         if hidden not in self._sessions:
             exposed = onnx.ModelProto()
             exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
-            options = onnxruntime.SessionOptions()
-            options.log_severity_level = 4
-            options.intra_op_num_threads = options.inter_op_num_threads = 1
             # Protobuf merges messages that follow one another, which saves a copy of the weights.
             data = self.proto.SerializeToString() + exposed.SerializeToString()
-            try:
-                session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=0)
-            except Exception as fault:  # onnxruntime's errors share no narrower base.
-                raise self._refusal("refuses", fault) from None
-            self._sessions[hidden] = session
+            self._sessions[hidden] = open_session(data, self.name)
         return self._sessions[hidden]
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
         session = self.session(tuple(sorted(set(names) - {port.name for port in self.outputs})))
         try:
-            return [np.asarray(value) for value in session.run(list(names), dict(feeds))]
+            return [np.asarray(value) for value in session.run(list(names), {**self.fed, **feeds})]
         except Exception as fault:
-            raise self._refusal("cannot run", fault) from None
+            raise _refusal("cannot run", fault, self.name) from None
 
     def only_ports(self) -> tuple[Port, Port]:
         """The input and the output, for jobs that need one of each."""
@@ -134,7 +131,7 @@ class Model:
         """The value of every tensor on these inputs."""
         names = sorted(self.node_outputs)
         stored = {name: numpy_helper.to_array(tensor) for name, tensor in self.initializers.items()}
-        return stored | dict(feeds) | dict(zip(names, self.run(feeds, names), strict=False))
+        return stored | dict(self.fed) | dict(feeds) | dict(zip(names, self.run(feeds, names), strict=False))
 
     def run_node(self, node: onnx.NodeProto, operands: Sequence[Array | None]) -> list[Array]:
         """What one node of this model makes of other operands."""
@@ -149,9 +146,22 @@ class Model:
         proto = onnx.ModelProto(graph=graph, ir_version=self.proto.ir_version, opset_import=self.proto.opset_import)
         return Model(proto, self.name).run(feeds, alone.output)
 
-    def _refusal(self, verb: str, fault: Exception) -> VnnkitError:
-        reason = " ".join(_RUNTIME_PREAMBLE.sub("", str(fault)).split())
-        return error("runtime-refusal", f"onnxruntime {verb} this model: {reason}", self.name)
+
+def open_session(source: bytes | str, name: str, prepack: bool = True) -> Any:
+    """On a serialised model, or on a path. Prepacked weights are faster, but take as much memory again."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.disable_prepacking", str(int(not prepack)))
+    try:
+        return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], enable_fallback=0)
+    except Exception as fault:  # onnxruntime's errors share no narrower base.
+        raise _refusal("refuses", fault, name) from None
+
+
+def _refusal(verb: str, fault: Exception, name: str) -> VnnkitError:
+    reason = " ".join(_RUNTIME_PREAMBLE.sub("", str(fault)).split())
+    return error("runtime-refusal", f"onnxruntime {verb} this model: {reason}", name)
 
 
 ModelLike = PathLike | onnx.ModelProto | Model

@@ -9,16 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.engine.activations import RELU, SQUARE, Activation
 from vnnkit.verifier.engine.graph import SILENT, Affine, Node, Noise, Range, Unary, ancestors, input_range
 from vnnkit.verifier.engine.operators import Gather, Operator
 from vnnkit.verifier.engine.rounding import EPSILON, Array
 
 _LARGEST_EXACT_INTEGER = 2.0**53
-
-
-class UnsupportedError(Exception):
-    """Says what about a valid node cannot be lowered."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,8 @@ import numpy as np
 
 from vnnkit.verifier.engine import activations
 from vnnkit.verifier.engine.activations import EXP, LOG, RELU, SQUARE, STEP, TRUNCATE, Activation
-from vnnkit.verifier.lowering.builder import UnsupportedError, Value, View, exactly
+from vnnkit.model.nodes import UnsupportedError
+from vnnkit.verifier.lowering.builder import Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
 
 # A transcendental kernel may be off by this many roundings of its result, plus as many roundings of 1.
@@ -94,13 +95,9 @@ def _leaky(call: Call, slope: Value) -> View:
 
 
 def _clip(call: Call) -> Value:
-    result = call[0]
-    for place, name, operation in ((1, "min", call.build.maximum), (2, "max", call.build.minimum)):
-        limit = call[place] if call.given(place) else np.array(call.attribute(name, math.nan))
-        # Exporters write the largest float for no limit, and subtracting that would lose the other operand.
-        if isinstance(limit, View) or (limit * (2 * place - 3) < np.finfo(np.float32).max).all():
-            result = operation(limit, result) if place == 1 else _capped(call, result, limit)
-    return result
+    result, (low, high) = call[0], call.clip_limits()
+    result = result if low is None else call.build.maximum(low, result)
+    return result if high is None else _capped(call, result, high)
 
 
 def _capped(call: Call, value: Value, limit: Value) -> View:

@@ -9,7 +9,8 @@ from vnnkit.verifier.engine import activations
 from vnnkit.verifier.engine.activations import PROBABILITY, SIGMOID, SOFTPLUS, SQUARE
 from vnnkit.verifier.engine.operators import Convolution, Dense, Window
 from vnnkit.verifier.engine.rounding import Array
-from vnnkit.verifier.lowering.builder import UnsupportedError, Value, View, exactly
+from vnnkit.model.nodes import UnsupportedError
+from vnnkit.verifier.lowering.builder import Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
 from vnnkit.verifier.lowering.elementwise import ALLOWANCE
 
@@ -64,14 +65,7 @@ def _gemm(call: Call) -> View:
 def _window(call: Call, kernel: tuple[int, ...]) -> tuple[Window, tuple[int, ...]]:
     """The window, and the padding after each axis."""
     image, output, rank = call[0].shape[2:], call.shape[2:], len(kernel)
-    strides, dilations = (tuple(call.attribute(name) or [1] * rank) for name in ("strides", "dilations"))
-    mode = call.attribute("auto_pad", "NOTSET")
-    pads = (mode == "NOTSET" and call.attribute("pads")) or [0] * 2 * rank
-    if mode.startswith("SAME"):
-        axes = zip(image, kernel, strides, dilations, output, strict=True)
-        needed = [max(0, (out - 1) * s + (k - 1) * d + 1 - size) for size, k, s, d, out in axes]
-        pads = [(total + (mode == "SAME_LOWER")) // 2 for total in needed]
-        pads += [total - before for total, before in zip(needed, pads, strict=True)]
+    strides, dilations, pads = call.sliding(kernel)
     if min(pads) < 0:
         raise UnsupportedError("negative padding")
     return Window(image, kernel, strides, dilations, tuple(pads[:rank]), output), tuple(pads[rank:])
@@ -134,11 +128,10 @@ def _last(value: View, axes: list[int]) -> View:
 
 
 def _reduce(call: Call) -> Value:
-    rank, kind = len(call[0].shape), call.node.op_type
-    axes = call.constant(1).tolist() if call.given(1) else call.attribute("axes")
-    if not axes and call.attribute("noop_with_empty_axes", 0):
+    kind = call.node.op_type
+    if not (axes := call.reduced_axes()):
         return call[0]
-    value = _last(call.view(), sorted({axis % rank for axis in axes or range(rank)}))
+    value = _last(call.view(), axes)
     if kind in ("ReduceMax", "ReduceMin"):
         winner = call.build.maximum if kind == "ReduceMax" else call.build.minimum
         return _tournament(call, value, winner).reshape(call.shape)
@@ -150,9 +143,7 @@ def _reduce(call: Call) -> Value:
 
 def _softmax(call: Call) -> View:
     """Through `log(exp(a) + exp(b)) = a + softplus(b - a)`, which cannot overflow."""
-    build, rank = call.build, len(call.shape)
-    axis = call.attribute("axis", -1 if call.model.opset >= 13 else 1) % rank
-    axes = [axis] if call.model.opset >= 13 else list(range(axis, rank))
+    build, axes = call.build, call.softmax_axes()
     logits, order = (
         _last(call.view(), axes),
         _last(View(call.view().node, np.arange(call.example.size).reshape(call.shape)), axes),
@@ -173,8 +164,7 @@ def _softmax(call: Call) -> View:
 
 
 def _batch_normalisation(call: Call) -> list[Value]:
-    if call.attribute("training_mode", 0) or len([name for name in call.node.output if name]) > 1:
-        raise UnsupportedError("training mode")
+    call.refuse_training()
     build, rank = call.build, len(call.shape)
     stored = (exactly(call.constant(place)) for place in range(1, 5))
     scale, shift, mean, variance = (each.reshape(*each.shape, *[1] * (rank - 1 - each.ndim)) for each in stored)

@@ -1,31 +1,30 @@
 """Lowering a model: one walk over the nodes that the wanted tensors depend on."""
 
 from collections.abc import Mapping, Sequence
-from graphlib import TopologicalSorter
 
 import onnx
 
 from vnnkit.diagnostics import Finding, VnnkitError
 from vnnkit.model.load import node_label
 from vnnkit.model.model import Model
+from vnnkit.model.nodes import UnsupportedError, is_pure, needed_nodes
 from vnnkit.verifier.engine.rounding import Array
 from vnnkit.verifier.lowering import elementwise, layers, structure
-from vnnkit.verifier.lowering.builder import Builder, UnsupportedError, Value, View
+from vnnkit.verifier.lowering.builder import Builder, Value, View
 from vnnkit.verifier.lowering.call import Call
 
 OPERATORS = structure.OPERATORS | elementwise.OPERATORS | layers.OPERATORS
 # Any operator may act on constants alone, but these never do anything else.
 CONSTANT_OPERATORS = ("Constant", "ConstantOfShape")
 OPSETS = (7, 23)
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 def lower_network(
     model: Model, build: Builder, inputs: Mapping[str, View], feeds: Mapping[str, Array], wanted: Sequence[str]
 ) -> list[Value]:
     """`feeds` are any values of the inputs. What does not depend on those, onnxruntime works out."""
-    nodes, examples = _needed(model, wanted), model.trace(feeds)
-    values: dict[str, Value] = {name: examples[name] for name in model.initializers} | dict(inputs)
+    nodes, examples = needed_nodes(model, wanted), model.trace(feeds)
+    values: dict[str, Value] = {name: examples[name] for name in (*model.initializers, *model.fed)} | dict(inputs)
     findings = []
     for node in nodes:
         try:
@@ -43,23 +42,10 @@ def lower_network(
     return [values[name] for name in wanted]
 
 
-def _needed(model: Model, wanted: Sequence[str]) -> list[onnx.NodeProto]:
-    nodes = model.proto.graph.node
-    writers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
-    before: dict[int, list[int]] = {}
-    stack = [writers[name] for name in wanted if name in writers]
-    while stack:
-        if (place := stack.pop()) not in before:
-            before[place] = [writers[name] for name in nodes[place].input if name in writers]
-            stack += before[place]
-    return [nodes[place] for place in TopologicalSorter(before).static_order()]
-
-
 def _lower(
     node: onnx.NodeProto, model: Model, build: Builder, values: Mapping[str, Value], examples: Mapping[str, Array]
 ) -> list[Value]:
-    has_graph = any(attribute.HasField("g") or attribute.graphs for attribute in node.attribute)
-    if has_graph or node.domain not in ("", "ai.onnx") or node.op_type.startswith(_RANDOM):
+    if not is_pure(node):
         raise UnsupportedError
     operands = [values.get(name, examples[name]) if name else None for name in node.input]
     if not any(isinstance(operand, View) for operand in operands) and node.op_type != "Dropout":
@@ -71,5 +57,5 @@ def _lower(
     example = examples[node.output[0]]
     if not example.size:
         return [example]
-    results = OPERATORS[node.op_type](Call(node, model, build, operands, list(map(examples.get, node.input)), example))
+    results = OPERATORS[node.op_type](Call(node, model, operands, list(map(examples.get, node.input)), example, build))
     return results if isinstance(results, list) else [results]

@@ -1,0 +1,1 @@
+"""One rewrite, from any ONNX graph into the operators of the table."""

@@ -1,0 +1,181 @@
+"""Writing table nodes. Transposing, reshaping and padding are put off, because the next layer can often absorb them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from vnnkit.model.model import Array
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Padding:
+    """`widths` has what goes before and after each stored axis."""
+
+    widths: tuple[tuple[int, int], ...]
+    fill: float
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """The written tensor `name`, of the shape `stored`, then padded, transposed by `axes` and reshaped to `shape`."""
+
+    name: str
+    stored: Shape
+    axes: Shape
+    shape: Shape
+    padding: Padding | None = None
+
+    @staticmethod
+    def of(name: str, stored: Sequence[int], axes: Sequence[int] | None = None) -> Tensor:
+        axes = tuple(range(len(stored)) if axes is None else axes)
+        return Tensor(name, tuple(stored), axes, tuple(stored[axis] for axis in axes))
+
+    @property
+    def transposed(self) -> Shape:
+        widths = self.padding.widths if self.padding else [(0, 0)] * len(self.stored)
+        return tuple(self.stored[axis] + sum(widths[axis]) for axis in self.axes)
+
+    @property
+    def in_order(self) -> bool:
+        moving = [axis for axis in self.axes if self.stored[axis] > 1]
+        return moving == sorted(moving)
+
+    def order(self) -> Array:
+        """For each element, where it is stored."""
+        return np.arange(math.prod(self.stored)).reshape(self.stored).transpose(self.axes).reshape(self.shape)
+
+
+Value = Tensor | Array
+
+
+class Writer:
+    """`moved` has the tensors whose elements had to be transposed."""
+
+    def __init__(self, dtype: np.dtype[Any], opset: int) -> None:
+        self.dtype, self.opset = dtype, opset
+        self.nodes: list[onnx.NodeProto] = []
+        self.weights: dict[str, Array] = {}
+        self.moved: set[str] = set()
+        self._counts: Counter[str] = Counter()
+        self._done: dict[object, Tensor] = {}
+
+    def node(self, kind: str, operands: Sequence[Value], shape: Sequence[int], axes: Shape | None = None, **settings: Any) -> Tensor:
+        """Operands are taken as they are stored."""
+        self._counts[kind] += 1
+        name, names = f"{kind.lower()}{self._counts[kind]}", []
+        for place, operand in enumerate(operands):
+            if isinstance(operand, Tensor):
+                names.append(operand.name)
+            else:
+                names.append(f"{name}.{place}")
+                self.weights[names[-1]] = np.asarray(operand, np.int64 if kind == "Reshape" else self.dtype, "C")
+        self.nodes.append(onnx.helper.make_node(kind, names, [name], name, **settings))
+        return Tensor.of(name, shape, axes)
+
+    def unary(self, kind: str, value: Tensor, **settings: Any) -> Tensor:
+        value = self.unpadded(value)
+        return replace(value, name=self.node(kind, [value], value.stored, **settings).name)
+
+    def restored(self, value: Tensor, shape: Sequence[int]) -> Tensor:
+        """The stored elements, in their stored order, under another shape."""
+        shape = tuple(shape)
+        if shape == value.stored:
+            return Tensor.of(value.name, shape)
+        if (key := (value.name, shape)) not in self._done:
+            flattens = len(shape) == 2 < len(value.stored) and shape[0] == value.stored[0]
+            operands: list[Value] = [value] if flattens else [value, np.array(shape)]
+            self._done[key] = self.node("Flatten" if flattens else "Reshape", operands, shape)
+        return self._done[key]
+
+    def unpadded(self, value: Tensor) -> Tensor:
+        if value.padding is None:
+            return value
+        result = Tensor.of(value.name, value.stored)
+        for axis, widths in enumerate(value.padding.widths):
+            if any(widths):
+                before, after = (np.full(resized(result.stored, axis, width), value.padding.fill) for width in widths)
+                parts = [part for part in (before, result, after) if math.prod(part.shape)]
+                result = self.node("Concat", parts, resized(result.stored, axis, result.stored[axis] + sum(widths)), axis=axis)
+        return replace(value, name=result.name, stored=result.stored, padding=None)
+
+    def aligned(self, value: Tensor) -> Tensor:
+        """With only a transposition left to do."""
+        value = self.unpadded(value)
+        if value.shape == value.transposed:
+            return value
+        if value.in_order or [s for s in value.shape if s > 1] != [s for s in value.transposed if s > 1]:
+            return self.plain(value)
+        # Only axes of size one come or go. A leading one stays in front, and the others go last.
+        places = iter(axis for axis in value.axes if value.stored[axis] > 1)
+        keys = [next(places) if size > 1 else -1 if not at else len(value.stored) for at, size in enumerate(value.shape)]
+        order = np.argsort(keys, kind="stable").tolist()
+        stored = self.restored(value, [value.shape[axis] for axis in order])
+        return Tensor.of(stored.name, stored.stored, np.argsort(order).tolist())
+
+    def plain(self, value: Tensor) -> Tensor:
+        """With nothing left to do."""
+        value = self.unpadded(value)
+        if value.in_order:
+            return self.restored(value, value.shape)
+        if (key := (value.name, value.axes)) not in self._done:
+            self.moved.add(value.name)
+            self._done[key] = self._transposed(value)
+        return self.restored(self._done[key], value.shape)
+
+    def stored_like(self, value: Tensor, other: Tensor) -> Tensor:
+        """Stored with its axes in the order of an aligned tensor of the same rank."""
+        inverse = np.argsort(other.axes).tolist()
+        stored = self.plain(self.transpose(value, inverse))
+        return Tensor.of(stored.name, stored.stored, other.axes)
+
+    def transpose(self, value: Tensor, axes: Sequence[int]) -> Tensor:
+        value = value if value.shape == value.transposed else self.aligned(value)
+        return replace(value, axes=tuple(value.axes[axis] for axis in axes), shape=tuple(value.shape[axis] for axis in axes))
+
+    def _transposed(self, value: Tensor) -> Tensor:
+        """Moving a run of axes costs the square of its size in weights, so the largest run stays where it is."""
+        kept = [axis for axis, size in enumerate(value.stored) if size > 1]
+        runs: list[list[int]] = []
+        for axis in (axis for axis in value.axes if axis in kept):
+            if runs and kept.index(axis) == kept.index(runs[-1][-1]) + 1:
+                runs[-1].append(axis)
+            else:
+                runs.append([axis])
+        sizes = {run[0]: math.prod(value.stored[axis] for axis in run) for run in runs}
+        wanted, now = list(sizes), sorted(sizes)
+        still, result = wanted.index(max(sizes, key=sizes.__getitem__)), value
+        for run, to_front in [(run, True) for run in wanted[:still][::-1]] + [(run, False) for run in wanted[still + 1 :]]:
+            at = now.index(run)
+            before, after = (math.prod(sizes[each] for each in side) for side in (now[:at], now[at + 1 :]))
+            if (before if to_front else after) > 1:
+                result = self._move(result, before, sizes[run], after, to_front)
+            now.insert(0 if to_front else len(now), now.pop(at))
+        return result
+
+    def _move(self, value: Tensor, before: int, size: int, after: int, to_front: bool) -> Tensor:
+        unit = np.eye(size)
+        if self.dtype == np.float64:
+            # onnxruntime has no Conv in float64, but Gemm can swap two axes.
+            rows, columns = (before, size * after) if to_front else (before * size, after)
+            if rows * columns == before * size * after and (after if to_front else before) == 1:
+                operands: list[Value] = [unit, self.restored(value, (rows, columns))] if to_front else [self.restored(value, (rows, columns)), unit]
+                flag = "transB" if to_front else "transA"
+                return self.node("Gemm", [*operands, np.zeros(1)], (columns, rows), None, **{flag: 1})
+        if to_front:
+            tall, window = self.restored(value, (1, 1, before * size, after)), [size, 1]
+            return self.node("Conv", [tall, unit[:, None, :, None]], (1, size, before, after), kernel_shape=window, strides=window)
+        thin, pads = self.restored(value, (before, size, after, 1)), [0, size - 1] * 2
+        return self.node("Conv", [thin, unit[None, :, None, ::-1]], (before, 1, after, size), kernel_shape=[1, size], pads=pads)
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

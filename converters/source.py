@@ -1,0 +1,94 @@
+"""What a reader is given, and what it makes of a model."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from vnnkit.diagnostics import VnnkitError, error
+from vnnkit.model.model import Array, Model
+
+Run = Callable[[Sequence[Array]], Sequence[Array]]
+Box = tuple[Array, Array]
+
+# Smaller tensors stay in the graph, where shape inference can read them.
+LARGE = 1024
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`model` is `file.py:Class`, for a state dict. `bare` leaves out the clipping and scaling of a `.nnet` file."""
+
+    input_shape: tuple[int, ...] | None = None
+    model: str | None = None
+    trust: bool = False
+    bare: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    """`run` is the model in its own framework, from inputs of these `shapes` to its outputs.
+
+    `export` gives the same as ONNX, with any operators. `region` is where the file says that its inputs lie.
+    """
+
+    description: str
+    shapes: Sequence[tuple[int, ...]]
+    dtypes: Sequence[np.dtype]
+    run: Run
+    export: Callable[[], Model]
+    region: Box | None = None
+
+
+def fixed_shape(name: str, declared: Sequence[int | None] | None, reading: Reading) -> tuple[int, ...]:
+    """A dynamic batch axis becomes 1. Any other needs `input_shape`, which may leave the batch axis out."""
+    if (given := reading.input_shape) is None:
+        if declared is None or None in declared[1:]:
+            raise error("bad-model", "the shape of the input is not fixed", name, hint="give --input-shape, such as 1,3,32,32")
+        return tuple(size or 1 for size in declared)
+    given = (1, *given) if declared is not None and len(declared) == len(given) + 1 else tuple(given)
+    if declared is not None and (len(given) != len(declared) or any(a not in (None, b) for a, b in zip(declared, given, strict=False))):
+        raise error("bad-argument", f"the model's input has the shape {list(declared)}, not {list(given)}", name)
+    return given
+
+
+def with_weights(proto: onnx.ModelProto, name: str, weights: Mapping[str, Array] | None = None) -> Model:
+    """The model with its large weights, and these, fed from outside. The proto is left as it is."""
+    graph, fed = proto.graph, dict(weights or {})
+    fed |= {t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer if np.prod(t.dims) > LARGE}
+    small = [tensor for tensor in graph.initializer if tensor.name not in fed]
+    known = {*fed, *(tensor.name for tensor in small)}
+    inputs = [value for value in graph.input if value.name not in known] + [port_for(key, fed[key]) for key in fed]
+    slim = onnx.helper.make_graph(graph.node, "network", inputs, graph.output, small)
+    fields = {"opset_import": proto.opset_import, "functions": proto.functions}
+    return Model(onnx.ModelProto(graph=slim, ir_version=min(max(proto.ir_version, 4), 10), **fields), name, fed=fed)
+
+
+def port_for(name: str, like: Array) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(like.dtype), like.shape)
+
+
+def runner(model: Model) -> Run:
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        feeds = {port.name: value.astype(port.dtype) for port, value in zip(model.inputs, inputs, strict=True)}
+        return model.run(feeds, [port.name for port in model.outputs])
+
+    return run
+
+
+@contextmanager
+def blaming(what: str, name: str, hint: str | None = None, code: str = "bad-model") -> Iterator[None]:
+    """A framework, or the user's own code, may raise anything."""
+    try:
+        yield
+    except (VnnkitError, MemoryError):
+        raise
+    except Exception as fault:
+        reason = " ".join(str(fault).split())[:400] or type(fault).__name__
+        raise error(code, f"{what}: {reason}", name, hint=hint) from None
+
+
+def untrusted(what: str, name: str) -> VnnkitError:
+    return error("untrusted", f"loading this file would run {what}", name, hint="pass --trust if you trust its author")

@@ -1,0 +1,162 @@
+"""A compliant model as layers of `torch.nn`: a `Sequential` if it is a chain, and otherwise a graph of them."""
+
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from vnnkit.diagnostics import error
+from vnnkit.model.load import node_label
+from vnnkit.model.model import Array, Model
+from vnnkit.model.nodes import NodeCall, UnsupportedError
+
+Call = NodeCall[Any]
+
+
+def _loaded(layer: Any, **weights: Array) -> Any:
+    for name, array in weights.items():
+        tensor = torch.tensor(np.ascontiguousarray(array))
+        setattr(layer, name, tensor if name.startswith("running") else nn.Parameter(tensor))
+    return layer
+
+
+def _linear(call: Call) -> list[Any] | None:
+    weights, bias = call[1], call[2] if call.given(2) else None
+    settings = (call.attribute("alpha", 1.0), call.attribute("beta", 1.0), call.attribute("transA", 0))
+    if not isinstance(weights, np.ndarray) or weights.ndim != 2 or settings != (1, 1, 0):
+        return None
+    weights = weights if call.attribute("transB") else weights.T
+    if bias is not None and (not isinstance(bias, np.ndarray) or bias.shape not in ((len(weights),), (1, len(weights)))):
+        return None
+    layer = _loaded(nn.Linear(*weights.shape[::-1], bias=False, device="meta"), weight=weights)
+    return [layer if bias is None else _loaded(layer, bias=bias.ravel())]
+
+
+def _windowed(call: Call) -> list[Any]:
+    kind, kernel = call.node.op_type, tuple(call.attribute("kernel_shape"))
+    (strides, dilations, pads), rank = call.sliding(kernel), len(kernel)
+    ceil, counts_pads = bool(call.attribute("ceil_mode")), bool(call.attribute("count_include_pad"))
+    own = pads[:rank] == pads[rank:] and (kind == "Conv" or all(2 * pad <= size for pad, size in zip(pads, kernel, strict=False)))
+    if rank > 3 or (kind == "AveragePool" and (max(dilations) > 1 or not (own or counts_pads))):
+        raise UnsupportedError
+    widths, padding = [pads[axis + side] for axis in range(rank)[::-1] for side in (0, rank)], tuple(pads[:rank]) if own else 0
+    layers = [] if own else [getattr(nn, f"ConstantPad{rank}d")(widths, -np.inf if kind == "MaxPool" else 0.0)]
+    if kind == "MaxPool":
+        return [*layers, getattr(nn, f"MaxPool{rank}d")(kernel, strides, padding, dilations, ceil_mode=ceil)]
+    if kind == "AveragePool":
+        return [*layers, getattr(nn, f"AvgPool{rank}d")(kernel, strides, padding, ceil, counts_pads)]
+    sizes, groups = (call.shape_of(0)[1], call.shape[1]), call.attribute("group", 1)
+    layer = getattr(nn, f"Conv{rank}d")(*sizes, kernel, strides, padding, dilations, groups, bias=False, device="meta")
+    return [*layers, _loaded(layer, weight=call.constant(1), **({"bias": call.constant(2)} if call.given(2) else {}))]
+
+
+def _batch_normalisation(call: Call) -> list[Any]:
+    # PyTorch refuses an epsilon of zero in training, and this one vanishes in the sum.
+    layer = getattr(nn, f"BatchNorm{max(len(call.shape) - 2, 1)}d")(call.shape[1], call.attribute("epsilon", 1e-5) or 1e-30)
+    return [_loaded(layer, **{name: call.constant(at) for at, name in enumerate(("weight", "bias", "running_mean", "running_var"), 1)})]
+
+
+def _reshape(call: Call) -> list[Any] | None:
+    if call.shape[:1] != call.shape_of(0)[:1] or min(len(call.shape), len(call.shape_of(0))) < 2:
+        return None
+    return [nn.Flatten(), *[nn.Unflatten(1, call.shape[1:])] * (len(call.shape) > 2)]
+
+
+_LAYERS: dict[str, Callable[[Call], list[Any] | None]] = {
+    **dict.fromkeys(["Gemm", "MatMul"], _linear),
+    **dict.fromkeys(["AveragePool", "Conv", "MaxPool"], _windowed),
+    **dict.fromkeys(["Flatten", "Reshape"], _reshape),
+    "BatchNormalization": _batch_normalisation,
+    "Celu": lambda call: [nn.CELU(call.attribute("alpha", 1.0))],
+    "Elu": lambda call: [nn.ELU(call.attribute("alpha", 1.0))],
+    "LRN": lambda c: [nn.LocalResponseNorm(c.attribute("size"), c.attribute("alpha", 1e-4), c.attribute("beta", 0.75), c.attribute("bias", 1.0))],
+    "LeakyRelu": lambda call: [nn.LeakyReLU(call.attribute("alpha", 0.01))],
+    "Relu": lambda _: [nn.ReLU()],
+    "Sigmoid": lambda _: [nn.Sigmoid()],
+    "Softmax": lambda call: [nn.Softmax(call.softmax_axes()[0])],
+    "Tanh": lambda _: [nn.Tanh()],
+}
+
+
+def _function(call: Call, graph: Any, operands: Sequence[Any]) -> Any:
+    kind = call.node.op_type
+    if kind in ("Flatten", "Reshape"):
+        return graph.call_function(torch.reshape, (operands[0], (-1, *call.shape[1:]) if call.shape else ()))
+    if kind == "Concat":
+        return graph.call_function(torch.cat, (list(operands), call.attribute("axis")))
+    if kind == "Gemm":
+        left, right = (graph.call_method("t", (x,)) if call.attribute(f) else x for x, f in zip(operands, ("transA", "transB"), strict=False))
+        factors = {name: call.attribute(name, 1.0) for name in ("alpha", "beta")}
+        return graph.call_function(torch.addmm, (operands[2], left, right), factors)
+    return graph.call_function({"Add": operator.add, "Sub": operator.sub, "MatMul": torch.matmul}[kind], tuple(operands))
+
+
+def to_module(model: Model) -> Any:
+    """Of a model that the rewrite has made. A shift of the input by a constant is a buffer, which training leaves alone."""
+    examples = model.trace({port.name: np.zeros(port.least_shape, port.dtype) for port in model.inputs})
+    graph, root = torch.fx.Graph(), nn.Module()
+    values = {port.name: graph.placeholder(port.name) for port in model.inputs}
+    for node in model.proto.graph.node:
+        operands = [values.get(name, examples[name]) for name in node.input]
+        call = Call(node, model, operands, [examples[name] for name in node.input], examples[node.output[0]])
+        try:
+            values[node.output[0]] = _add(call, graph, root)
+        except UnsupportedError:
+            raise error("unconvertible", f"torch.nn has no layer for this {node.op_type}", model.name, node=node_label(node)) from None
+    results = [values[port.name] for port in model.outputs]
+    graph.output(results[0] if len(results) == 1 else tuple(results))
+    steps = list(graph.nodes)
+    if all(step.op == "call_module" and step.args == (step.prev,) for step in steps[1:-1]) and len(results) == 1:
+        return nn.Sequential(*(getattr(root, step.target) for step in steps[1:-1])).eval()
+    return torch.fx.GraphModule(root, graph).eval()
+
+
+def _add(call: Call, graph: Any, root: Any) -> Any:
+    node, value = call.node, call[0]
+    if node.op_type == "Add" and _takes_bias(call, root):
+        _loaded(getattr(root, value.target), bias=call.constant(1))
+        return value
+    if not isinstance(value, np.ndarray) and node.op_type in _LAYERS and (layers := _LAYERS[node.op_type](call)) is not None:
+        for number, layer in enumerate(layers):
+            root.add_module(name := f"{node.name}_{number}", layer)
+            value = graph.call_module(name, (value,))
+        return value
+    operands = []
+    for place, operand in enumerate(call.operands[: 1 if node.op_type == "Reshape" else None]):
+        if isinstance(operand, np.ndarray):
+            name, tensor = f"{node.name}_operand{place}", torch.tensor(operand)
+            if node.op_type in ("Sub", "Concat"):
+                root.register_buffer(name, tensor)
+            else:
+                root.register_parameter(name, nn.Parameter(tensor))
+            operand = graph.get_attr(name)
+        operands.append(operand)
+    return _function(call, graph, operands)
+
+
+def _takes_bias(call: Call, root: Any) -> bool:
+    """Whether this Add is the bias of the product before it, which nothing else uses."""
+    graph: onnx.GraphProto = call.model.proto.graph
+    layer = getattr(root, call[0].target) if getattr(call[0], "op", None) == "call_module" else None
+    uses = [name for node in graph.node for name in node.input] + [value.name for value in graph.output]
+    is_vector = isinstance(call[1], np.ndarray) and call.shape_of(1) == call.shape_of(0)[-1:]
+    return isinstance(layer, nn.Linear) and layer.bias is None and is_vector and uses.count(call.node.input[0]) == 1
+
+
+def write(model: Model, path: Path, suffix: str) -> None:
+    """A pickle that needs only `torch.nn` if the model is a chain, and otherwise TorchScript. `.pt2` and `.ts` choose."""
+    module = to_module(model)
+    inputs = tuple(torch.from_numpy(np.zeros(port.least_shape, port.dtype)) for port in model.inputs)
+    with path.open("wb") as stream, warnings.catch_warnings(action="ignore"):
+        if suffix == ".pt2":
+            torch.export.save(torch.export.export(module, inputs), stream)
+        elif suffix == ".ts" or not isinstance(module, nn.Sequential):
+            torch.jit.save(torch.jit.trace(module, inputs, check_trace=False), stream)
+        else:
+            torch.save(module, stream)

@@ -1,0 +1,153 @@
+"""PyTorch's files, opened without running code from them unless they are trusted."""
+
+import importlib.util
+import io
+import json
+import re
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vnnkit.converters.source import Reading, blaming, untrusted
+from vnnkit.diagnostics import error
+from vnnkit.files import read_bytes
+
+_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net")
+_PLAIN_TARGET = re.compile(r"torch\.ops\.aten\.(?!from_file|_print)\w+\.\w+|_operator\.(getitem|add|sub|mul|floordiv)")
+_PLAIN_EXPRESSION = re.compile(r"(Symbol\('\w+'(, \w+=(True|False))*\)|Integer|Add|Mul|FloorDiv|[-\d(), ])*")
+_PLAIN_NAME = re.compile(r"[\w.]*")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`shapes` are those of the inputs, where the file records them."""
+
+    module: Any
+    description: str
+    shapes: Sequence[tuple[int, ...]] = ()
+
+
+def load_file(path: Path, reading: Reading) -> Loaded:
+    def opened() -> Any:
+        return io.BytesIO(read_bytes(path)) if path.suffix == ".gz" else path.open("rb")
+
+    with opened() as stream:
+        archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
+        members = {name.partition("/")[2] for name in archive.namelist()} if archive else set()
+        if archive is not None and "archive_format" in members:
+            if not reading.trust:
+                _inspect_program(archive, str(path))
+            stream.seek(0)
+            return from_program(torch.export.load(stream))
+        stream.seek(0)
+        if "constants.pkl" not in members:
+            return _unpickled(stream, reading, str(path))
+        module = torch.jit.load(stream, map_location="cpu", _restore_shapes=True)
+    sizes = [each.type().sizes() for each in list(module.graph.inputs())[1:] if isinstance(each.type(), torch.TensorType)]
+    return Loaded(module, "a TorchScript module", [tuple(each) for each in sizes] if all(sizes) else ())
+
+
+def _unpickled(stream: Any, reading: Reading, name: str) -> Loaded:
+    layers = [each for each in vars(torch.nn).values() if isinstance(each, type) and issubclass(each, torch.nn.Module)]
+    with _user_classes(reading.model, name) as (wanted, classes):
+        allowed = [*layers, *classes, *((each, f"__main__.{each.__name__}") for each in classes)]
+        try:
+            with torch.serialization.safe_globals(allowed):
+                content = torch.load(stream, map_location="cpu", weights_only=not reading.trust)
+        except Exception as fault:
+            if foreign := re.search(r"GLOBAL (\S+)", str(fault)):
+                raise untrusted(f"`{foreign[1]}`, which is not a layer of torch.nn", name) from None
+            if "weights_only" in str(fault):
+                raise error("bad-model", "this is not a file that `torch.save` wrote, or it is cut short", name) from None
+            raise
+        while isinstance(content, Mapping) and (key := next((k for k in _CHECKPOINT_KEYS if isinstance(content.get(k), Mapping | torch.nn.Module)), None)):
+            content = content[key]
+        if isinstance(content, torch.nn.Module):
+            return Loaded(content, "a pickled PyTorch module")
+        if wanted is None or not isinstance(content, Mapping):
+            raise error("bad-model", "this file holds weights, but not their module", name, hint="give --model file.py:Class")
+        with blaming(f"the weights do not fit {reading.model}", name):
+            module, state = wanted(), dict(content)
+            # DataParallel puts this before every name.
+            if state.keys().isdisjoint(module.state_dict()):
+                state = {key.removeprefix("module."): value for key, value in state.items()}
+            module.load_state_dict(state, assign=True)
+        return Loaded(module, "a PyTorch state dict")
+
+
+@contextmanager
+def _user_classes(reference: str | None, name: str) -> Iterator[tuple[Any, list[type]]]:
+    """The class that `file.py:Class` names, and all of that file's modules. A pickle may know them as `__main__`'s."""
+    if reference is None:
+        yield None, []
+        return
+    file, _, attribute = reference.rpartition(":")
+    path = Path(file).absolute()
+    specification = importlib.util.spec_from_file_location(path.stem, path) if path.is_file() else None
+    if specification is None or specification.loader is None:
+        raise error("bad-argument", f"--model is file.py:Class, and `{reference}` names no such file")
+    module, earlier, main = importlib.util.module_from_spec(specification), sys.modules.get(path.stem), vars(sys.modules["__main__"])
+    added: dict[str, type] = {}
+    sys.path.insert(0, str(path.parent))
+    sys.modules[path.stem] = module
+    try:
+        with blaming(f"cannot load {reference}", name), redirect_stdout(sys.stderr):
+            specification.loader.exec_module(module)
+            wanted = getattr(module, attribute)
+        classes = [each for each in vars(module).values() if isinstance(each, type) and issubclass(each, torch.nn.Module)]
+        main |= (added := {each.__name__: each for each in classes if each.__name__ not in main})
+        yield wanted, classes
+    finally:
+        sys.path.remove(str(path.parent))
+        sys.modules.pop(path.stem)
+        sys.modules.update({path.stem: earlier} if earlier else {})
+        for key in added:
+            del main[key]
+
+
+def _inspect_program(archive: zipfile.ZipFile, name: str) -> None:
+    """`torch.export.load` unpickles freely, loads libraries, and evaluates the text of expressions and names."""
+    for member in archive.namelist():
+        if "/aotinductor/" in member or "/custom_obj" in member or "/opaque_obj" in member:
+            raise untrusted(f"what `{member}` holds", name)
+        if member.endswith(".pt") and (data := archive.read(member)):
+            try:
+                torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+            except Exception:
+                raise untrusted(f"the pickle `{member}`", name) from None
+        if member.endswith(".json"):
+            json.loads(archive.read(member), object_hook=lambda fields: _inspect_fields(fields, name))
+
+
+def _inspect_fields(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    patterns = {"target": _PLAIN_TARGET, "as_operator": _PLAIN_TARGET, "expr_str": _PLAIN_EXPRESSION}
+    patterns |= {key: _PLAIN_NAME for key in fields if key.endswith("name") and key != "path_name"}
+    for key, pattern in patterns.items():
+        if isinstance(value := fields.get(key), str) and not pattern.fullmatch(value):
+            raise untrusted(f"`{value[:80]}`", name)
+    if fields.get("use_pickle") or not all(map(_PLAIN_NAME.fullmatch, fields.get("forward_arg_names") or ())):
+        raise untrusted("a pickled weight, or an argument's name", name)
+    return fields
+
+
+def from_program(program: Any) -> Loaded:
+    """An exported program keeps the mode that it was exported in, so its operators are switched one by one."""
+    module = program.module(check_guards=False)
+    for node in list(module.graph.nodes):
+        schema = getattr(node.target, "_schema", None)
+        for place, argument in enumerate(schema.arguments[: len(node.args)] if schema else ()):
+            if argument.name in ("train", "training") and None not in node.args[3:5]:
+                node.update_arg(place, False)
+        counts_batches = node.target is torch.ops.aten.add_.Tensor and "num_batches_tracked" in node.args[0].name
+        if not node.users and (counts_batches or node.target is torch.ops.aten._assert_tensor_metadata.default):
+            module.graph.erase_node(node)
+    plain = torch.fx.GraphModule(module, module.graph)
+    examples = [node.meta["val"] for node in plain.graph.nodes if node.op == "placeholder"]
+    shapes = [tuple(size if isinstance(size, int) else size.node.hint or 1 for size in each.shape) for each in examples]
+    return Loaded(plain, "an exported PyTorch program", shapes)
