@@ -55,11 +55,6 @@ class Umpire:
         self._misses = 0
         self._exact_lock = threading.Lock()
         self._random = np.random.default_rng(0)
-        self.debug = bool(__import__("os").environ.get("DEBUG"))
-
-    @property
-    def bound(self):
-        return self._control.bound
 
     def report(self, bound: float, parts: int) -> None:
         self._control.bound, self._control.parts = bound, parts

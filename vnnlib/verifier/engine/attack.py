@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vnnkit.verifier.engine.problem import Problem, Referee
+from vnnkit.verifier.engine.graph import Unary
+from vnnkit.verifier.engine.problem import FEW_INPUTS, Problem, Referee
 from vnnkit.verifier.engine.rounding import Array
 from vnnkit.verifier.engine.threads import pieces
 
 _MOST_CELLS = 4_000_000
 _MOST_OFFERED = 4
 _FAR = 1e3
+_BLUR = 0.5
 
 
 class Effort(NamedTuple):
@@ -22,7 +24,19 @@ class Effort(NamedTuple):
     first_step: float = 0.25
 
 
-class Attack:
+def attack(problem: Problem, referee: Referee, nanoseconds: float, seed: int = 0) -> None:
+    """An attack that takes about that long, or as little as it can."""
+    points = nanoseconds / (problem.graph.cost + 200)
+    if len(problem.lower) <= FEW_INPUTS:
+        effort = Effort(int(points / 2) + 1, int(np.clip(points / 100, 2, 512)), 9 if points < 2e4 else 30)
+    else:
+        steps = int(np.clip(points**0.5 / 2, 6, 150))
+        starts = int(np.clip(points / steps / 2, 2, 256))
+        effort = Effort(starts, starts, steps, 0.5)
+    _Attack(problem, referee, seed).run(effort)
+
+
+class _Attack:
     def __init__(self, problem: Problem, referee: Referee, seed: int = 0) -> None:
         self._problem, self._referee = problem, referee
         self._random = np.random.default_rng(seed)
@@ -71,7 +85,10 @@ class Attack:
             self._referee.offer(np.clip(points[:, best], *self._box(cases[best])))
 
     def descend(self, points: Array, cases: Array, effort: Effort) -> None:
-        """Signed gradient steps with momentum. Each third of the way, the worse half of the points is dropped."""
+        """Signed gradient steps with momentum. Each third of the way, the worse half of the points is dropped.
+
+        At first the kinks are blurred, so that neurons which are just off still pull.
+        """
         graph = self._problem.graph
         if not graph.output.size:
             return
@@ -85,12 +102,14 @@ class Attack:
             worst = excess.max(axis=0)
             self._offer(points, cases, np.where(worst < best, worst, np.inf))
             best = np.fmin(best, worst)
+            if not step:
+                blurs = {node: values[node.source].std(axis=1, keepdims=True) + 1e-20 for node in graph.nodes if isinstance(node, Unary) and node.activation.cut}
+            fading = _BLUR * max(0, 1 - 1.5 * step / effort.steps)
             pressed = (excess >= np.minimum(worst, worst / 2)) * self._scale
-            velocity = 0.5 * velocity + np.nan_to_num(graph.gradient(values, pressed))
+            velocity = 0.5 * velocity + np.nan_to_num(graph.gradient(values, pressed, blurs, fading))
             length = effort.first_step * 0.02 ** (step / effort.steps)
             points = np.minimum(np.maximum(points - np.sign(velocity) * (length * (upper - lower)), lower), upper)
             if (step + 1) % max(effort.steps // 3, 1) == 0 and len(cases) > 8:
                 kept = np.argsort(best)[: len(cases) // 2]
                 points, velocity, cases, best = points[:, kept], velocity[:, kept], cases[kept], best[kept]
                 lower, upper = (side.astype(self._dtype) for side in self._box(cases))
-        self.closest = float(best.min(initial=np.inf))

@@ -8,27 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.engine.core import Core, Regions
-from vnnkit.verifier.engine.dual import Dual, bound_rows
-from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.dual import Dual
+from vnnkit.verifier.engine.splitting import NARROWEST, Batch, Splitter
+from vnnkit.verifier.engine.tightening import Care, Rows, bound_rows
+from vnnkit.verifier.engine.problem import FEW_INPUTS, Referee
 from vnnkit.verifier.engine.rounding import Array, size_of
 from vnnkit.verifier.engine.threads import drain
 
-FEW_INPUTS = 16
 _STEPS, _RATE = 12, 0.3
 _TRIALS = 4
-_SMALL_CORE = 150
-_NARROWEST = 1e-9
+_SMALL_CORE = 36
+# A smaller batch takes as long as this one.
+_SMALLEST_BATCH = 16
 
 
-class Batch(NamedTuple):
-    """Regions, with the parameters and bounds that they inherit."""
-
-    regions: Regions
-    parameters: Array
-    bound: Array
-
-    def take(self, columns: Array | slice) -> Batch:
-        return Batch(self.regions.take(columns), self.parameters[:, columns], self.bound[columns])
+class _SpentError(Exception):
+    pass
 
 
 class _Stack:
@@ -64,26 +59,32 @@ class _Stack:
 class Branching:
     """With few inputs, every region has a box of its own, and its neurons' bounds are worked out afresh."""
 
-    def __init__(self, core: Core, referee: Referee) -> None:
-        self._core, self._referee = core, referee
+    def __init__(self, core: Core, referee: Referee, work: float) -> None:
+        """It gives up after about `work` multiplications."""
+        self._core, self._referee, self._splitter = core, referee, Splitter(core)
         self._splits_inputs = core.inputs <= FEW_INPUTS
-        self._refreshes = self._splits_inputs or core.neurons <= _SMALL_CORE // 4
-        cells = len(core.bias) * (2 * max((len(layer.neurons) for layer in core.layers), default=1)) ** self._refreshes
+        self._refreshes = self._splits_inputs or core.neurons <= _SMALL_CORE
+        widest = max((len(layer.neurons) for layer in core.layers), default=1)
+        cells = len(core.bias) * (2 * widest) ** self._refreshes
         self._size = int(np.clip(200_000 // (cells + core.inputs // 4 + 1), 4, 512))
-        self._is_relu = np.array(
-            [layer.activation.cut is not None for layer in core.layers for _ in layer.neurons], bool
-        )
-        self._cuts = np.array([layer.activation.cut or (0, 0) for layer in core.layers for _ in layer.neurons])
+        self._regions_left = work / (core.cost * (2 * _STEPS + 2 * _TRIALS + 6 * core.neurons * self._refreshes) + 1)
 
-    def search(self, regions: Regions) -> None:
+    def search(self, regions: Regions) -> bool:
         count = regions.low.shape[1]
         if self._splits_inputs:
             regions = Regions(*(np.broadcast_to(side, (len(side), count)) for side in regions))
         stack = _Stack(self._size, not self._splits_inputs, self._referee)
         stack.extend([Batch(regions, np.full(regions.low.shape, np.nan, np.float32), np.full(count, -np.inf))])
-        drain(stack, self._step, self._referee)
+        try:
+            drain(stack, self._step, self._referee)
+        except _SpentError:
+            return False
+        return True
 
     def _step(self, batch: Batch) -> list[Batch]:
+        self._regions_left -= max(len(batch.bound), _SMALLEST_BATCH)
+        if self._regions_left < 0:
+            raise _SpentError
         core, regions = self._core, self._refreshed(batch.regions)
         dual = Dual(core, regions, parameters=batch.parameters)
         dual.ascend(_STEPS, _RATE, self._referee, goal=0)
@@ -100,7 +101,7 @@ class Branching:
         if is_leaf.all():
             return []
         batch, scores = batch.take(~is_leaf), scores[:, ~is_leaf]
-        return [self._halves(batch, self._choose(batch, scores))]
+        return [self._splitter.halves(batch, self._choose(batch, scores))]
 
     def _try(self, corners: Array, regions: Regions) -> None:
         points = np.clip(corners, regions.lower, regions.upper)
@@ -125,12 +126,12 @@ class Branching:
         low, high = regions.low.copy(), regions.high.copy()
         for layer, prefix in zip(core.layers, core.prefixes, strict=True):
             straight = (low[layer.span] >= 0) | (high[layer.span] <= 0)
-            rows, columns = np.nonzero(~(straight & self._is_relu[layer.span, None]))
+            rows, columns = np.nonzero(~(straight & self._splitter.is_kinked[layer.span, None]))
             if count and len(rows):
                 rows += layer.span.start
                 before = regions._replace(low=low[: layer.span.start], high=high[: layer.span.start]).take(columns)
                 objective = core.matrix[rows, : prefix.matrix.shape[1]].T
-                least, most = bound_rows(prefix, before, objective, core.bias[rows], core.slack[rows], 0, self._referee)
+                least, most = bound_rows(prefix, before, Rows(rows, objective, core.bias[rows], core.slack[rows]), Care(), self._referee)
                 low[rows, columns] = np.fmax(low[rows, columns], least)
                 high[rows, columns] = np.fmin(high[rows, columns], most)
         return regions._replace(low=low, high=high)
@@ -138,17 +139,13 @@ class Branching:
     def _scores(self, dual: Dual, regions: Regions) -> Array:
         """For each input, then each neuron, roughly what a split would gain. Zero where there is nothing to split."""
         core, low, high = self._core, regions.low[: self._core.neurons], regions.high[: self._core.neurons]
-        gaps = np.concatenate([low[:0], *(lines.gap() for lines in dual.relaxations)])
-        weights = dual.weights[core.inputs :]
-        wide = high - low > _NARROWEST * size_of(low, high) + 16 * core.slack[: core.neurons, None]
-        splittable = np.where(self._is_relu[:, None], (low < high) & (low <= 0) & (high > 0) & (gaps > 0), wide)
-        neurons = (np.nan_to_num(np.abs(weights) * gaps * np.where(weights < 0, 1, _LOWER)) + 1e-30) * splittable
+        neurons = self._splitter.scores(dual, regions)
         if not self._splits_inputs:
             return np.asarray(neurons)
         widths = regions.upper - regions.lower
         reach = np.abs(self._slopes()).T @ (neurons / (high - low + 1e-300)) + np.abs(dual.weights[: core.inputs]) / 4
-        wide = widths > _NARROWEST * (core.root.upper - core.root.lower) + 1e-15 * size_of(*regions[:2])
-        return np.vstack([neurons, (reach + 1e-30) * widths * wide * splittable.any(axis=0)])
+        wide = widths > NARROWEST * (core.root.upper - core.root.lower) + 1e-15 * size_of(*regions[:2])
+        return np.vstack([neurons, (reach + 1e-30) * widths * wide * (neurons > 0).any(axis=0)])
 
     def _slopes(self) -> Array:
         """How each neuron moves with each input, along the chords at the root."""
@@ -171,7 +168,7 @@ class Branching:
         gains = []
         for candidate in candidates:
             self._referee.check()
-            halves = self._halves(batch, candidate)
+            halves = self._splitter.halves(batch, candidate)
             regions = self._refreshed(halves.regions)
             bound = np.where(regions.empty(), 0, Dual(core, regions, parameters=halves.parameters).pull())
             gain = np.maximum(np.minimum(np.nan_to_num(bound), 0) - halves.bound, -0.01 * halves.bound)
@@ -179,24 +176,3 @@ class Branching:
         usable = np.take_along_axis(scores, candidates, axis=0) > 0
         return np.asarray(candidates[np.where(usable, gains, -1).argmax(axis=0), np.arange(count)])
 
-    def _halves(self, batch: Batch, choice: Array) -> Batch:
-        """All lower halves, then all upper halves."""
-        count, neurons = len(choice), self._core.neurons
-        low, high, parameters = (np.tile(part, 2) for part in (*batch.regions[2:], batch.parameters))
-        lower, upper = (np.tile(side, 2) if self._splits_inputs else side for side in batch.regions[:2])
-        columns = np.flatnonzero(choice < neurons)
-        if len(columns):
-            rows = choice[columns]
-            middle = (low[rows, columns] + high[rows, columns]) / 2
-            ends = np.where(self._is_relu[rows], self._cuts[rows].T, middle)
-            high[rows, columns] = np.minimum(high[rows, columns], ends[0])
-            low[rows, count + columns] = np.maximum(low[rows, count + columns], ends[1])
-            parameters[rows, columns] = parameters[rows, count + columns] = np.nan
-        columns = np.flatnonzero(choice >= neurons)
-        if len(columns):
-            rows = choice[columns] - neurons
-            upper[rows, columns] = lower[rows, count + columns] = (lower[rows, columns] + upper[rows, columns]) / 2
-        return Batch(Regions(lower, upper, low, high), parameters, np.tile(batch.bound, 2))
-
-
-_LOWER = 0.3

@@ -79,6 +79,11 @@ class Core:
         """For finding multipliers, which need not be exact."""
         return self.matrix.astype(np.float32) if self.matrix.size > _SINGLE_PRECISION_CELLS else self.matrix
 
+    @property
+    def cost(self) -> int:
+        """Of one pass for one region, in multiplications. The work on each row and generator counts too."""
+        return int(self.matrix.size + 60 * self.inputs + 250 * len(self.bias) * (1 if self.only_relu else 6))
+
     def columns(self, layer: Layer) -> slice:
         return slice(self.inputs + layer.span.start, self.inputs + layer.span.stop)
 

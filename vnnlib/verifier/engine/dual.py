@@ -128,14 +128,3 @@ class Dual:
 
     def proved(self) -> Array:
         return self._core.floor(self._exact_objective, self.multipliers, self._regions)
-
-
-def bound_rows(
-    core: Core, regions: Regions, rows: Array, bias: Array, slack: Array, steps: int, referee: Referee
-) -> tuple[Array, Array]:
-    """Proved bounds on rows over the core's generators, given as columns, with one region for all or for each."""
-    count = rows.shape[1]
-    dual = Dual(core, regions.take(np.tile(np.arange(count), 2)), np.concatenate([rows, -rows], axis=1))
-    dual.ascend(steps, 0.5, referee)
-    floor = dual.proved()
-    return floor[:count] + (bias - slack), (bias + slack) - floor[count:]

@@ -180,12 +180,17 @@ class Graph:
                 values[node] = disturb(node, values)
         return values
 
-    def gradient(self, values: Mapping[Node, Array], weights: Array) -> Array:
-        """Of the weighted sum of the outputs, where `evaluate` gave these values."""
+    def gradient(self, values: Mapping[Node, Array], weights: Array, blurs: Mapping[Node, Array], share: float) -> Array:
+        """Of the weighted sum of the outputs, where `evaluate` gave these values. Kinks are as wide as `share * blurs`."""
         pulled = {self.output: weights}
         for node in reversed(self.nodes):
             if isinstance(node, Unary):
-                add_to(pulled, node.source, pulled.pop(node) * node.activation.derivative(values[node.source]))
+                entering = values[node.source]
+                if share and node in blurs:
+                    slope = 0.5 + 0.5 * entering / (share * blurs[node] + np.abs(entering))
+                else:
+                    slope = node.activation.derivative(entering)
+                add_to(pulled, node.source, pulled.pop(node) * slope)
             elif isinstance(node, Affine):
                 own = pulled.pop(node)
                 for source, operator in node.terms:

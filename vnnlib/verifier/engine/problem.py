@@ -9,6 +9,8 @@ import numpy as np
 from vnnkit.verifier.engine.graph import Graph, Node
 from vnnkit.verifier.engine.rounding import Array
 
+# With no more inputs than this, splitting them pays.
+FEW_INPUTS = 16
 COMPILING = "compiling the search; later runs reuse the result"
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.engine.core import Core, Layer, Regions
-from vnnkit.verifier.engine.dual import bound_rows
+from vnnkit.verifier.engine.tightening import Care, Rows, bound_rows
 from vnnkit.verifier.engine.graph import Affine, Graph, Node, Range, Unary, add_to, ancestors, input_range
 from vnnkit.verifier.engine.problem import Referee
 from vnnkit.verifier.engine.rounding import TINY, Array, gamma, size_of, widened
@@ -16,7 +16,8 @@ from vnnkit.verifier.engine.threads import pieces, spread
 # Past this many cells, further neurons are replaced by their bands, which is sound but looser.
 _MOST_CELLS = 60_000_000
 _NEGLIGIBLE = 1e-11
-_BATCH_CELLS = 400_000
+_BATCH_CELLS, _FOREST_CELLS = 400_000, 5_000_000
+_QUICK = Care()
 
 
 class _Fold(NamedTuple):
@@ -29,32 +30,32 @@ class _Fold(NamedTuple):
     columns: slice
 
 
-class _Rows(NamedTuple):
-    elements: Array
-    matrix: Array
-    bias: Array
-    slack: Array
-
-
 class UnboundedError(Exception):
     """Some value has no finite bound."""
 
 
 def reduce_graph(
-    graph: Graph, lower: Array, upper: Array, referee: Referee, steps: int = 0, earlier: Core | None = None
+    graph: Graph,
+    lower: Array,
+    upper: Array,
+    referee: Referee,
+    care: Care = _QUICK,
+    earlier: Core | None = None,
+    focus: Mapping[Node, Array] | None = None,
 ) -> Core:
-    """`steps` of optimisation go into each bound. An `earlier` core on the same box lends its bounds."""
-    reduction = _Reduction(graph, lower, upper, referee, steps)
+    """`care` goes into the neurons in `focus`, or else into all. An `earlier` core on the same box lends its bounds."""
+    reduction = _Reduction(graph, lower, upper, referee, care)
     for node in graph.nodes:
         if isinstance(node, Unary):
-            reduction.add_layer(node, earlier.entering if earlier else {})
+            chosen = None if focus is None else focus.get(node, np.zeros(0, int))
+            reduction.add_layer(node, earlier.entering if earlier else {}, chosen)
         reduction.add_range(node)
     return reduction.finish()
 
 
 class _Reduction:
-    def __init__(self, graph: Graph, lower: Array, upper: Array, referee: Referee, steps: int) -> None:
-        self._graph, self._referee, self._steps = graph, referee, steps
+    def __init__(self, graph: Graph, lower: Array, upper: Array, referee: Referee, care: Care) -> None:
+        self._graph, self._referee, self._care = graph, referee, care
         self._ranges: dict[Node, Range] = {graph.input: input_range(lower, upper)}
         is_free = upper - lower > gamma(0) * size_of(lower, upper)
         free = np.flatnonzero(is_free)
@@ -71,7 +72,7 @@ class _Reduction:
         if not np.isfinite(own.upper - own.lower + own.slack).all():
             raise UnboundedError
 
-    def add_layer(self, node: Unary, known: Mapping[Node, tuple[Array, Array]]) -> None:
+    def add_layer(self, node: Unary, known: Mapping[Node, tuple[Array, Array]], focus: Array | None) -> None:
         source = self._ranges[node.source]
         low, high = source.lower.copy(), source.upper.copy()
         if node in known:
@@ -83,17 +84,19 @@ class _Reduction:
             scale = np.abs(slope) * source.magnitude[elements] + np.abs(offset)
             return ~(radius <= _NEGLIGIBLE * scale + 1e9 * TINY)[:, 0]
 
-        def tighten(elements: Array) -> _Rows:
+        def tighten(elements: Array) -> Rows:
             nonlocal room
             rows = self._rows(node.source, elements)
-            self._tighten(rows, low, high, 0)
-            if self._steps and self._core.layers and (keep := bent(elements)).any():
-                self._tighten(_chosen(rows, keep), low, high, self._steps)
+            if node not in known or (focus is None and self._care.rounds):
+                self._tighten(rows, low, high, _QUICK)
+            wanted = bent(elements) & (focus is None or np.isin(elements, focus))
+            if self._care != _QUICK and self._core.layers and wanted.any():
+                self._tighten(rows.take(wanted), low, high, self._care, node.activation.cut is not None)
             keep = np.flatnonzero(bent(elements))[: max(room, 0)]
             room -= len(keep)
-            return _chosen(rows, keep)
+            return rows.take(keep)
 
-        parts = spread(tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source), self._referee)
+        parts = spread(tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, focus is None), self._referee)
         self._entering[node] = (low, high)
         self._ranges[node.source] = source._replace(lower=low, upper=high)
         slope, offset, radius = node.activation.band(low, high)
@@ -109,25 +112,29 @@ class _Reduction:
         output = self._graph.output
         low, high = self._ranges[output].lower.copy(), self._ranges[output].upper.copy()
 
-        def tighten(elements: Array) -> _Rows:
-            self._tighten(rows := self._rows(output, elements), low, high, 0)
+        def tighten(elements: Array) -> Rows:
+            self._tighten(rows := self._rows(output, elements), low, high, _QUICK)
             return rows
 
         parts = spread(tighten, self._batches(np.arange(output.size), output), self._referee)
         return self._extended(parts, low, high)
 
-    def _batches(self, elements: Array, node: Node) -> list[Array]:
+    def _batches(self, elements: Array, node: Node, all_careful: bool = False) -> list[Array]:
         widest = max(len(self._sizes), *(each.size for each in ancestors([node])))
-        most = int(np.clip(_BATCH_CELLS // (widest + 1), 8, 64 if self._steps else 256))
+        most = int(np.clip(_BATCH_CELLS // (widest + 1), 8, 256))
+        if all_careful and self._care != _QUICK:
+            widths = [1, *self._care.widths()]
+            most = min(most, max(128 // widths[-1], 8), -(-len(elements) // self._referee.jobs))
+            most = min(most, _FOREST_CELLS // (2 * sum(widths) * (self._core.neurons + 1)))
         return [elements[piece] for piece in pieces(len(elements), most)]
 
-    def _tighten(self, rows: _Rows, low: Array, high: Array, steps: int) -> None:
-        found = bound_rows(self._core, self._core.root, rows.matrix, rows.bias, rows.slack, steps, self._referee)
+    def _tighten(self, rows: Rows, low: Array, high: Array, care: Care, kinked: bool = False) -> None:
+        found = bound_rows(self._core, self._core.root, rows, care, self._referee, kinked)
         least, most = widened(*found, np.zeros(1))
         low[rows.elements, 0] = np.maximum(low[rows.elements, 0], least)
         high[rows.elements, 0] = np.minimum(high[rows.elements, 0], most)
 
-    def _rows(self, target: Node, elements: Array) -> _Rows:
+    def _rows(self, target: Node, elements: Array) -> Rows:
         """The elements as functions of the generators, one a column."""
         count = len(elements)
         matrix, bias, slack = np.zeros((len(self._sizes), count)), np.zeros(count), np.zeros(count)
@@ -152,9 +159,9 @@ class _Reduction:
         # No core of this graph has more rows and generators than the graph has elements.
         reuse = 4 * gamma(self._graph.width)
         slack += reuse * (self._sizes @ np.abs(matrix) + np.abs(bias) + slack) + TINY
-        return _Rows(elements, matrix, bias, slack)
+        return Rows(elements, matrix, bias, slack)
 
-    def _extended(self, parts: list[_Rows], low: Array, high: Array) -> Core:
+    def _extended(self, parts: list[Rows], low: Array, high: Array) -> Core:
         core = self._core
         matrix = np.zeros((len(core.bias) + len(low), len(self._sizes)))
         matrix[: len(core.bias), : core.matrix.shape[1]] = core.matrix
@@ -168,7 +175,3 @@ class _Reduction:
             slack=np.concatenate([core.slack, *(part.slack for part in parts)]),
             root=core.root._replace(low=np.vstack([core.root.low, low]), high=np.vstack([core.root.high, high])),
         )
-
-
-def _chosen(rows: _Rows, chosen: Array) -> _Rows:
-    return _Rows(rows.elements[chosen], rows.matrix[:, chosen], rows.bias[chosen], rows.slack[chosen])
