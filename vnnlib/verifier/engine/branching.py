@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,44 +15,54 @@ from vnnkit.verifier.engine.splitting import NARROWEST, Batch, Splitter
 from vnnkit.verifier.engine.tightening import Care, Rows, bound_rows
 from vnnkit.verifier.engine.problem import FEW_INPUTS, Referee
 from vnnkit.verifier.engine.rounding import Array, size_of
-from vnnkit.verifier.engine.threads import drain
+from vnnkit.verifier.engine.threads import drain, pieces
 
-_STEPS, _RATE = 12, 0.3
+_STEPS, _RATE = 6, 0.45
 _TRIALS = 4
 _SMALL_CORE = 36
 # A smaller batch takes as long as this one.
 _SMALLEST_BATCH = 16
+_MOST_CELLS = 50_000_000
+_TRIAL_SHARE = 0.15
 
 
 class _SpentError(Exception):
     pass
 
 
-class _Stack:
-    """Depth first, so that memory stays small, in batches of about one size."""
+class _Frontier:
+    """Batches of about one size, the lowest bound first or, while they take too much memory, the newest.
+
+    `lowest` is the lowest bound when a batch was last taken.
+    """
 
     def __init__(self, size: int, shared_box: bool, referee: Referee) -> None:
         self._size, self._shared_box, self._referee = size, shared_box, referee
-        self._batches: list[Batch] = []
+        self._heap: list[tuple[float, int, Batch]] = []
+        self._overflow: list[Batch] = []
+        self._ticket, self._count, self.lowest = itertools.count(), 0, -np.inf
 
     def __len__(self) -> int:
-        return len(self._batches)
+        return len(self._heap) + len(self._overflow)
 
     def extend(self, batches: Iterable[Batch]) -> None:
         for batch in batches:
-            order = np.argsort(-batch.bound)
-            parts = max(-(-len(order) // self._size), min(self._referee.jobs, len(order) // 16), 1)
-            self._batches += [batch.take(part) for part in np.array_split(order, parts) if len(part)]
-        if self._batches:
-            lowest = min(float(batch.bound[-1]) for batch in self._batches)
-            self._referee.report(lowest, sum(len(batch.bound) for batch in self._batches))
+            order = np.argsort(batch.bound)
+            parts = max(-(-2 * len(order) // self._size), min(self._referee.jobs, len(order) // _SMALLEST_BATCH), 1)
+            for part in (batch.take(each) for each in np.array_split(order, parts) if len(each)):
+                self._count += len(part.bound)
+                if self._count * len(part.parameters) > _MOST_CELLS:
+                    self._overflow.append(part)
+                else:
+                    heapq.heappush(self._heap, (float(part.bound[0]), next(self._ticket), part))
 
     def pop(self) -> Batch:
-        taken = [self._batches.pop()]
-        while len(self._batches) >= self._referee.jobs and (
-            sum(len(batch.bound) for batch in (*taken, self._batches[-1])) <= self._size
-        ):
-            taken.append(self._batches.pop())
+        self.lowest = self._heap[0][0] if self._heap else self.lowest
+        self._referee.report(self.lowest, self._count)
+        taken: list[Batch] = []
+        while not taken or (len(self) >= self._referee.jobs and 2 * sum(len(b.bound) for b in taken) <= self._size):
+            taken.append(self._overflow.pop() if self._overflow else heapq.heappop(self._heap)[2])
+            self._count -= len(taken[-1].bound)
         sides = [np.hstack(side) for side in zip(*(batch.regions for batch in taken), strict=True)]
         regions = Regions(*(taken[0].regions[:2] if self._shared_box else sides[:2]), *sides[2:])
         return Batch(regions, np.hstack([b.parameters for b in taken]), np.hstack([b.bound for b in taken]))
@@ -60,35 +72,44 @@ class Branching:
     """With few inputs, every region has a box of its own, and its neurons' bounds are worked out afresh."""
 
     def __init__(self, core: Core, referee: Referee, work: float) -> None:
-        """It gives up after about `work` multiplications."""
-        self._core, self._referee, self._splitter = core, referee, Splitter(core)
+        """After a share of `work` multiplications, it gives up unless it seems to finish within all of them."""
         self._splits_inputs = core.inputs <= FEW_INPUTS
+        self._core, self._referee, self._splitter = core, referee, Splitter(core, self._splits_inputs)
         self._refreshes = self._splits_inputs or core.neurons <= _SMALL_CORE
         widest = max((len(layer.neurons) for layer in core.layers), default=1)
         cells = len(core.bias) * (2 * widest) ** self._refreshes
         self._size = int(np.clip(200_000 // (cells + core.inputs // 4 + 1), 4, 512))
-        self._regions_left = work / (core.cost * (2 * _STEPS + 2 * _TRIALS + 6 * core.neurons * self._refreshes) + 1)
+        self._done, self._first_bound = 0, np.inf
+        self._affordable = work / (core.cost * (2 * _STEPS + 2 * _TRIALS + 6 * core.neurons * self._refreshes) + 1)
 
     def search(self, regions: Regions) -> bool:
         count = regions.low.shape[1]
         if self._splits_inputs:
             regions = Regions(*(np.broadcast_to(side, (len(side), count)) for side in regions))
-        stack = _Stack(self._size, not self._splits_inputs, self._referee)
-        stack.extend([Batch(regions, np.full(regions.low.shape, np.nan, np.float32), np.full(count, -np.inf))])
+        self._frontier = _Frontier(self._size, not self._splits_inputs, self._referee)
+        self._frontier.extend([Batch(regions, np.full(regions.low.shape, np.nan, np.float32), np.full(count, -np.inf))])
         try:
-            drain(stack, self._step, self._referee)
+            drain(self._frontier, self._step, self._referee)
         except _SpentError:
             return False
         return True
 
+    def _spend(self, batch: Batch) -> None:
+        """The lowest bound rises about evenly with the logarithm of the number of regions."""
+        self._done += max(len(batch.bound), _SMALLEST_BATCH)
+        if np.isfinite(lowest := self._frontier.lowest):
+            self._first_bound = min(self._first_bound, lowest)
+        if self._done > _TRIAL_SHARE * self._affordable:
+            progress = 1 - lowest / self._first_bound
+            if not np.log(self._done) < progress * np.log(self._affordable):
+                raise _SpentError
+
     def _step(self, batch: Batch) -> list[Batch]:
-        self._regions_left -= max(len(batch.bound), _SMALLEST_BATCH)
-        if self._regions_left < 0:
-            raise _SpentError
+        self._spend(batch)
         core, regions = self._core, self._refreshed(batch.regions)
         dual = Dual(core, regions, parameters=batch.parameters)
         dual.ascend(_STEPS, _RATE, self._referee, goal=0)
-        bound = dual.proved()
+        bound = dual.checked()
         left = np.flatnonzero(~((bound > 0) | regions.empty()))
         if not len(left):
             return []
@@ -166,13 +187,14 @@ class Branching:
         else:
             candidates = np.argpartition(-scores, min(_TRIALS, len(scores)) - 1, axis=0)[:_TRIALS]
         gains = []
-        for candidate in candidates:
+        for piece in pieces(len(candidates), max(self._size // count, 1)):
             self._referee.check()
-            halves = self._splitter.halves(batch, candidate)
+            tried = candidates[piece].ravel()
+            halves = self._splitter.halves(batch.take(np.arange(len(tried)) % count), tried)
             regions = self._refreshed(halves.regions)
             bound = np.where(regions.empty(), 0, Dual(core, regions, parameters=halves.parameters).pull())
             gain = np.maximum(np.minimum(np.nan_to_num(bound), 0) - halves.bound, -0.01 * halves.bound)
-            gains.append(np.nan_to_num(gain[:count] * gain[count:]))
+            gains += list(np.nan_to_num(gain[: len(tried)] * gain[len(tried) :]).reshape(-1, count))
         usable = np.take_along_axis(scores, candidates, axis=0) > 0
         return np.asarray(candidates[np.where(usable, gains, -1).argmax(axis=0), np.arange(count)])
 

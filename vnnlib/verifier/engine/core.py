@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.engine.activations import RELU, Activation
+from vnnkit.verifier.engine.banded import Banded
 from vnnkit.verifier.engine.graph import Node, Unary
 from vnnkit.verifier.engine.problem import Leaf, Problem
 from vnnkit.verifier.engine.rounding import TINY, Array, gamma
@@ -79,6 +80,11 @@ class Core:
         """For finding multipliers, which need not be exact."""
         return self.matrix.astype(np.float32) if self.matrix.size > _SINGLE_PRECISION_CELLS else self.matrix
 
+    @cached_property
+    def direct(self) -> Banded:
+        """The part of the matrix that acts on the inputs."""
+        return Banded(self.matrix[:, : self.inputs], self.rough_matrix[:, : self.inputs])
+
     @property
     def cost(self) -> int:
         """Of one pass for one region, in multiplications. The work on each row and generator counts too."""
@@ -105,29 +111,27 @@ class Core:
         region is empty. The objective's own rounding is left to the slack of the row that it comes from.
         """
         multipliers = multipliers.astype(np.float64)
-        weights = self.matrix.T @ multipliers
-        if objective is not None:
-            weights += objective
         total = self.bias @ multipliers - self.slack @ np.abs(multipliers)
-        direct = weights[: self.inputs]
+        direct = self.direct.backward(multipliers)
+        if objective is not None:
+            direct += objective[: self.inputs]
         total += np.minimum(direct * regions.lower, direct * regions.upper).sum(axis=0)
         for layer in self.layers:
+            later, columns = slice(layer.span.stop, None), self.columns(layer)
+            weights = self.matrix[later, columns].T @ multipliers[later] + (0 if objective is None else objective[columns])
             low, high, tilt = regions.low[layer.span], regions.high[layer.span], multipliers[layer.span]
-            total += layer.activation.floor(weights[self.columns(layer)], tilt, low, high).sum(axis=0)
+            total += layer.activation.floor(weights, tilt, low, high).sum(axis=0)
         low, high, tilt = regions.low[self.neurons :], regions.high[self.neurons :], multipliers[self.neurons :]
         total -= np.maximum(tilt * low, tilt * high).sum(axis=0)
         return np.where(np.isfinite(total), total - gamma(0) * np.abs(total) - TINY, -np.inf)
 
     def evaluate(self, points: Array) -> Array:
-        """The rows at these free inputs, roughly."""
+        """The outputs at these free inputs, roughly."""
         matrix = self.rough_matrix
-        generators = np.empty((matrix.shape[1], points.shape[1]), matrix.dtype)
-        generators[: self.inputs] = points
+        rows = self.direct.forward(points.astype(matrix.dtype)) + self.bias[:, None].astype(matrix.dtype)
         for layer in self.layers:
-            known = self.columns(layer).start
-            entering = matrix[layer.span, :known] @ generators[:known] + self.bias[layer.span, None]
-            generators[self.columns(layer)] = layer.activation.value(entering)
-        return np.asarray(matrix[self.neurons :] @ generators + self.bias[self.neurons :, None])
+            rows[layer.span.stop :] += matrix[layer.span.stop :, self.columns(layer)] @ layer.activation.value(rows[layer.span])
+        return np.asarray(rows[self.neurons :])
 
     def regions(self, problem: Problem) -> Regions:
         """One for each case."""

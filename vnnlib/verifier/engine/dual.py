@@ -9,6 +9,8 @@ from vnnkit.verifier.engine.rounding import Array
 
 _MOMENTUM, _MEMORY = 0.6, 0.9
 _LAST_RATE = 0.1
+# An estimate in float32 may be off by this share of its terms.
+_DOUBT = 1e-5
 
 
 class Dual:
@@ -41,6 +43,7 @@ class Dual:
         self.parameters = np.array(np.broadcast_to(start, (len(start), batch)))
         if parameters is not None:
             np.copyto(self.parameters, parameters, where=~np.isnan(parameters))
+        self.entering: Array | None = None
         self.multipliers = np.empty_like(self.parameters)
         self.weights = np.empty((self._matrix.shape[1], batch), dtype)
 
@@ -53,7 +56,8 @@ class Dual:
             weight = self._weigh(core.columns(layer), layer.span.stop)
             multipliers[layer.span], constant = lines.pull(weight, self.parameters[layer.span])
             total += constant
-        direct = self._weigh(slice(core.inputs), 0)
+        direct = self.weights[: core.inputs]
+        np.add(core.direct.backward(multipliers), 0 if self._objective is None else self._objective[: core.inputs], out=direct)
         if self._centre.shape[1] == 1:
             total += self._centre[:, 0] @ direct - self._radius[:, 0] @ np.abs(direct)
         else:
@@ -73,9 +77,8 @@ class Dual:
     def push(self) -> Array:
         """The gradient of the last bound in the parameters. Sets `entering`, the rows in the relaxed network."""
         core, matrix = self._core, self._matrix
-        generators, gradient = np.empty_like(self.weights), np.empty_like(self.parameters)
-        generators[: core.inputs] = self.corner()
-        self.entering = entering = matrix[:, : core.inputs] @ generators[: core.inputs]
+        gradient = np.empty_like(self.parameters)
+        self.entering = entering = core.direct.forward(self.corner())
         entering += self._bias[:, None]
         for layer, lines in zip(core.layers, self.relaxations, strict=True):
             values, gradient[layer.span] = lines.push(entering[layer.span])
@@ -87,8 +90,8 @@ class Dual:
         return gradient
 
     def ascend(self, steps: int, rate: float, referee: Referee, goal: Array | float = np.inf) -> None:
-        """Adam, ending on each column's best parameters, and early once all reach the goal."""
-        best = self.pull()
+        """Adam, ending on each column's best parameters, and early once all reach the goal. Sets `estimate`."""
+        self.estimate = best = self.pull()
         if not steps or not len(self.parameters) or (best > goal).all():
             return
         kept, stride = self.parameters.copy(), np.full_like(self.parameters, 0.5)
@@ -114,8 +117,10 @@ class Dual:
             np.copyto(kept, self.parameters, where=better)
             if (best > goal).all():
                 break
-        self.parameters = kept
-        self.pull()
+        if not better.all():
+            self.parameters = kept
+            self.pull()
+        self.estimate = best
 
     def _project(self) -> None:
         for layer, lines in zip(self._core.layers, self.relaxations, strict=True):
@@ -128,3 +133,10 @@ class Dual:
 
     def proved(self) -> Array:
         return self._core.floor(self._exact_objective, self.multipliers, self._regions)
+
+    def checked(self) -> Array:
+        """After `ascend`, without an objective: a bound that is proved if it is above zero, and else an estimate."""
+        bound = np.minimum(np.nan_to_num(self.estimate.astype(np.float64), nan=-np.inf), 0)
+        if len(hopeful := np.flatnonzero(~(self.estimate < -_DOUBT * np.abs(self._bias) @ np.abs(self.multipliers)))):
+            bound[hopeful] = self._core.floor(None, self.multipliers[:, hopeful], self._regions.take(hopeful))
+        return bound

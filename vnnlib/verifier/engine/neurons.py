@@ -11,16 +11,16 @@ from vnnkit.verifier.engine.problem import Problem, Referee
 from vnnkit.verifier.engine.reduction import reduce_graph
 from vnnkit.verifier.engine.rounding import Array
 from vnnkit.verifier.engine.threads import pieces, spread
-from vnnkit.verifier.engine.tightening import Care
+from vnnkit.verifier.engine.tightening import Care, tighten_root
 
 _BATCH_CELLS = 1_000_000
 _LEVELS = (Care(4), Care(5, 4), Care(5, 12), Care(5, 24), Care(5, 48))
 # Where a level lifts the bound by this share, errors compound from layer to layer, and every neuron matters.
 _COMPOUNDING = 0.22
-_MOST_IMPORTANT = 100
+_MOST_IMPORTANT, _LAST_SELECTIVE = 100, 2
 # Work is counted in multiplications, of which a core does some 20 in a nanosecond.
 _CHEAP, _PER_NANOSECOND = 2e10, 20
-_BRANCHING_SHARE, _ATTACK_SHARE = 0.15, 0.05
+_ATTACK_SHARE = 0.05
 
 
 def open_cases(problem: Problem, core: Core, steps: int, referee: Referee) -> tuple[Problem, float]:
@@ -39,28 +39,37 @@ def open_cases(problem: Problem, core: Core, steps: int, referee: Referee) -> tu
 
 def search_neurons(problem: Problem, core: Core, referee: Referee) -> None:
     problem, bound = open_cases(problem, core, 20, referee)
-    gain = 1.0
+    compounds = False
     import time, os; t=time.time()
-    for seed, care in enumerate(_LEVELS, 1):
+    for level, care in enumerate(_LEVELS):
         if os.environ.get("DEBUG"): print(f"   {time.time()-t:.1f} {len(problem)} {[len(l.neurons) for l in core.layers]} {bound:.3f}",flush=True)
         if not len(problem):
             return
-        work = care.passes * sum(len(layer.neurons) * prefix.cost for layer, prefix in zip(core.layers[1:], core.prefixes[1:], strict=True))
-        focus = None if gain > _COMPOUNDING or work < _CHEAP else _important(problem, core, referee)
-        if focus is not None and care.rounds > _LEVELS[1].rounds:
-            break
-        work = min(work, _CHEAP * seed**2)
+        care, chosen = care if core.only_relu else care._replace(steps=3 * care.steps), np.ones(core.neurons, bool)
+        if level and not compounds and _work(core, chosen, care) > _CHEAP:
+            if level > _LAST_SELECTIVE:
+                break
+            chosen = _important(problem, core, _MOST_IMPORTANT // level, referee)
+        work = min(_work(core, chosen, care), _CHEAP * 3**level)
         if referee.attack:
-            attack(problem, referee, max(_ATTACK_SHARE * work / _PER_NANOSECOND, 10 * core.cost), seed)
-        if _branch(problem, core, referee, _BRANCHING_SHARE * work):
+            attack(problem, referee, max(_ATTACK_SHARE * work / _PER_NANOSECOND, 10 * core.cost), level + 1)
+        if _branch(problem, core, referee, work):
             return
-        core = reduce_graph(problem.graph, *core.box, referee, care, core, focus)
+        if level and chosen.all():
+            core = reduce_graph(problem.graph, *core.box, referee, care, core)
+        else:
+            tighten_root(core, chosen, care, referee)
         problem, better = open_cases(problem, core, 40, referee)
-        gain, bound = 1 - better / bound if bound < 0 else 0.0, better
+        compounds, bound = better > (1 - _COMPOUNDING) * bound, better
     if len(problem):
         if referee.attack:
-            attack(problem, referee, 100 * core.cost, 0)
+            attack(problem, referee, 100 * core.cost, len(_LEVELS) + 1)
         _branch(problem, core, referee, np.inf)
+
+
+def _work(core: Core, chosen: Array, care: Care) -> float:
+    layers = zip(core.layers[1:], core.prefixes[1:], strict=True)
+    return float(care.passes * sum(int(chosen[layer.span].sum()) * prefix.cost for layer, prefix in layers))
 
 
 def _branch(problem: Problem, core: Core, referee: Referee, work: float) -> bool:
@@ -69,11 +78,10 @@ def _branch(problem: Problem, core: Core, referee: Referee, work: float) -> bool
     return all(Branching(core, referee, work / len(groups)).search(each) for each in regions)
 
 
-def _important(problem: Problem, core: Core, referee: Referee) -> dict[Node, Array]:
+def _important(problem: Problem, core: Core, count: int, referee: Referee) -> Array:
     """The neurons whose upper relaxations cost the open cases most."""
     dual = Dual(core, core.regions(problem.take(np.arange(min(len(problem), _MOST_IMPORTANT)))))
     dual.ascend(20, 0.5, referee)
     losses = (np.maximum(-dual.weights[core.inputs :], 0) * np.concatenate([lines.gap() for lines in dual.relaxations])).sum(axis=1)
     losses[core.layers[0].span] = 0
-    chosen = losses > np.sort(losses)[-_MOST_IMPORTANT - 1 :][0]
-    return {layer.node: layer.neurons[chosen[layer.span]] for layer in core.layers}
+    return np.asarray(losses > np.sort(losses)[-count - 1 :][0])

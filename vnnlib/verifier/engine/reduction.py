@@ -16,7 +16,7 @@ from vnnkit.verifier.engine.threads import pieces, spread
 # Past this many cells, further neurons are replaced by their bands, which is sound but looser.
 _MOST_CELLS = 60_000_000
 _NEGLIGIBLE = 1e-11
-_BATCH_CELLS, _FOREST_CELLS = 400_000, 5_000_000
+_BATCH_CELLS = 400_000
 _QUICK = Care()
 
 
@@ -35,20 +35,14 @@ class UnboundedError(Exception):
 
 
 def reduce_graph(
-    graph: Graph,
-    lower: Array,
-    upper: Array,
-    referee: Referee,
-    care: Care = _QUICK,
-    earlier: Core | None = None,
-    focus: Mapping[Node, Array] | None = None,
+    graph: Graph, lower: Array, upper: Array, referee: Referee, care: Care = _QUICK, earlier: Core | None = None
 ) -> Core:
-    """`care` goes into the neurons in `focus`, or else into all. An `earlier` core on the same box lends its bounds."""
+    """`care` goes into each neuron's bounds. An `earlier` core on the same box lends its own."""
     reduction = _Reduction(graph, lower, upper, referee, care)
+    known = earlier.leaf(earlier.root).entering if earlier else {}
     for node in graph.nodes:
         if isinstance(node, Unary):
-            chosen = None if focus is None else focus.get(node, np.zeros(0, int))
-            reduction.add_layer(node, earlier.entering if earlier else {}, chosen)
+            reduction.add_layer(node, known)
         reduction.add_range(node)
     return reduction.finish()
 
@@ -72,7 +66,7 @@ class _Reduction:
         if not np.isfinite(own.upper - own.lower + own.slack).all():
             raise UnboundedError
 
-    def add_layer(self, node: Unary, known: Mapping[Node, tuple[Array, Array]], focus: Array | None) -> None:
+    def add_layer(self, node: Unary, known: Mapping[Node, tuple[Array, Array]]) -> None:
         source = self._ranges[node.source]
         low, high = source.lower.copy(), source.upper.copy()
         if node in known:
@@ -87,16 +81,14 @@ class _Reduction:
         def tighten(elements: Array) -> Rows:
             nonlocal room
             rows = self._rows(node.source, elements)
-            if node not in known or (focus is None and self._care.rounds):
-                self._tighten(rows, low, high, _QUICK)
-            wanted = bent(elements) & (focus is None or np.isin(elements, focus))
-            if self._care != _QUICK and self._core.layers and wanted.any():
+            self._tighten(rows, low, high, _QUICK)
+            if self._care != _QUICK and self._core.layers and (wanted := bent(elements)).any():
                 self._tighten(rows.take(wanted), low, high, self._care, node.activation.cut is not None)
             keep = np.flatnonzero(bent(elements))[: max(room, 0)]
             room -= len(keep)
             return rows.take(keep)
 
-        parts = spread(tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, focus is None), self._referee)
+        parts = spread(tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, self._care), self._referee)
         self._entering[node] = (low, high)
         self._ranges[node.source] = source._replace(lower=low, upper=high)
         slope, offset, radius = node.activation.band(low, high)
@@ -119,18 +111,13 @@ class _Reduction:
         parts = spread(tighten, self._batches(np.arange(output.size), output), self._referee)
         return self._extended(parts, low, high)
 
-    def _batches(self, elements: Array, node: Node, all_careful: bool = False) -> list[Array]:
+    def _batches(self, elements: Array, node: Node, care: Care = _QUICK) -> list[Array]:
         widest = max(len(self._sizes), *(each.size for each in ancestors([node])))
         most = int(np.clip(_BATCH_CELLS // (widest + 1), 8, 256))
-        if all_careful and self._care != _QUICK:
-            widths = [1, *self._care.widths()]
-            most = min(most, max(128 // widths[-1], 8), -(-len(elements) // self._referee.jobs))
-            most = min(most, _FOREST_CELLS // (2 * sum(widths) * (self._core.neurons + 1)))
-        return [elements[piece] for piece in pieces(len(elements), most)]
+        return care.batches(elements, most, self._core, self._referee)
 
     def _tighten(self, rows: Rows, low: Array, high: Array, care: Care, kinked: bool = False) -> None:
-        found = bound_rows(self._core, self._core.root, rows, care, self._referee, kinked)
-        least, most = widened(*found, np.zeros(1))
+        least, most = bound_rows(self._core, self._core.root, rows, care, self._referee, kinked)
         low[rows.elements, 0] = np.maximum(low[rows.elements, 0], least)
         high[rows.elements, 0] = np.minimum(high[rows.elements, 0], most)
 

@@ -61,13 +61,13 @@ class Curved:
 
     def __init__(self, activation: Activation, low: Array, high: Array, root: tuple[Array, Array]) -> None:
         self._activation, self._low, self._high = activation, low, high
-        points = low + _ENVELOPE_SAMPLES.reshape(-1, 1, 1) * (high - low).astype(np.float64)
-        values, first, last = (activation.value(z.astype(np.float64)) for z in (points, low, high))
-        chord = ((last - first) / (high - low))[None]
-        from_left = np.nan_to_num(np.concatenate([(values - first) / (points - low), chord])).astype(low.dtype)
-        to_right = np.nan_to_num(np.concatenate([(last - values) / (high - points), chord])).astype(low.dtype)
-        self._under, self._over = (from_left.min(0), to_right.max(0)), (from_left.max(0), to_right.min(0))
-        self._steepness = np.maximum(np.abs(from_left).max(0), np.abs(to_right).max(0))
+        # Most neurons of most regions still have the root's bounds.
+        rows, columns = np.nonzero((low != root[0].astype(low.dtype)) | (high != root[1].astype(low.dtype)))
+        ends = (np.concatenate([whole[:, 0], own[rows, columns]]) for whole, own in zip(root, (low, high), strict=True))
+        found = _envelope_slopes(activation, *ends)
+        slopes = found[:, : len(low), None].astype(low.dtype).repeat(low.shape[1], axis=2)
+        slopes[:, rows, columns] = found[:, len(low) :]
+        self._under, self._over, self._steepness = slopes[:2], slopes[2:4], slopes[4]
         self.start = np.full_like(low, 0.5)
         self.least = np.where(low > root[0].astype(low.dtype), -np.inf, 0).astype(low.dtype)
         self.most = np.where(high < root[1].astype(low.dtype), np.inf, 1).astype(low.dtype)
@@ -89,7 +89,21 @@ class Curved:
         return 0.5
 
     def gap(self) -> Array:
-        return 2 * self._activation.band(self._low.astype(np.float64), self._high.astype(np.float64))[2]
+        """Roughly, from how far the chord misses at a quarter and at three quarters."""
+        middle, value = (self._low + self._high) / 2, self._activation.value
+        quarters = [value((middle + end) / 2) - (3 * value(end) + value(other)) / 4 for end, other in ((self._low, self._high), (self._high, self._low))]
+        return np.asarray(np.abs(quarters[0]) + np.abs(quarters[1]))
+
+
+def _envelope_slopes(activation: Activation, low: Array, high: Array) -> Array:
+    """At both ends of the lower envelope, at both of the upper, and the steepest."""
+    points = low + _ENVELOPE_SAMPLES[:, None] * (high - low)
+    values, first, last = map(activation.value, (points, low, high))
+    chord = ((last - first) / (high - low))[None]
+    from_left = np.nan_to_num(np.concatenate([(values - first) / (points - low), chord]))
+    to_right = np.nan_to_num(np.concatenate([(last - values) / (high - points), chord]))
+    steepest = np.maximum(np.abs(from_left).max(0), np.abs(to_right).max(0))
+    return np.stack([from_left.min(0), to_right.max(0), from_left.max(0), to_right.min(0), steepest])
 
 
 def relaxation(activation: Activation, low: Array, high: Array, root: tuple[Array, Array]) -> Kinked | Curved:

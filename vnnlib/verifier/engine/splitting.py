@@ -11,8 +11,8 @@ from vnnkit.verifier.engine.dual import Dual
 from vnnkit.verifier.engine.rounding import Array, size_of
 
 NARROWEST = 1e-9
-# A neuron that is bounded from below loses less by its relaxation than one bounded from above.
-_BELOW = 0.3
+# How much a relaxation's whole gap counts beside the part that the worst point uses, and a lower line beside an upper.
+_GAP, _BELOW = 0.3, 0.1
 
 
 class Batch(NamedTuple):
@@ -29,8 +29,9 @@ class Batch(NamedTuple):
 class Splitter:
     """A neuron with a kink is split there, and any other in the middle."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, core: Core, own_boxes: bool = False) -> None:
+        """Unless they have `own_boxes`, all regions share one."""
+        self._core, self._own_boxes = core, own_boxes
         sizes, cuts = [len(layer.neurons) for layer in core.layers], [layer.activation.cut for layer in core.layers]
         self.is_kinked = np.repeat([cut is not None for cut in cuts], sizes).astype(bool)
         self._cuts = np.repeat(np.reshape([cut or (0.0, 0.0) for cut in cuts], (-1, 2)), np.array(sizes, int), axis=0)
@@ -44,13 +45,22 @@ class Splitter:
             wide = high - low > NARROWEST * size_of(low, high) + 16 * core.slack[: core.neurons, None]
             splittable = np.where(self.is_kinked[:, None], splittable, wide)
         weights = dual.weights[core.inputs :]
-        return np.asarray(np.fmax(np.maximum(-weights, _BELOW * weights) * gaps, 1e-30) * splittable)
+        losses = np.maximum(-weights, np.where(self.is_kinked, _BELOW, 1).astype(gaps.dtype)[:, None] * weights) * gaps
+        if dual.entering is not None and core.only_relu:
+            least, most = low.astype(gaps.dtype), high.astype(gaps.dtype)
+            at = np.clip(dual.entering[: core.neurons], least, most)
+            losses = _GAP * losses + np.maximum(-weights, 0) * (most * (at - least) / (most - least) - np.maximum(at, 0))
+        return np.asarray(np.fmax(losses, 1e-30) * splittable)
 
     def halves(self, batch: Batch, choice: Array) -> Batch:
-        """All lower halves, then all upper halves. A choice past the neurons is an input, and needs boxes of their own."""
+        """All lower halves, then all upper halves. A choice past the neurons is an input."""
         count, neurons = len(choice), self._core.neurons
-        low, high, parameters = (np.hstack([part, part]) for part in (*batch.regions[2:], batch.parameters))
-        lower, upper = (np.tile(side, 2) if side.shape[1] > 1 or choice.max() >= neurons else side for side in batch.regions[:2])
+
+        def twice(part: Array) -> Array:
+            return np.hstack([np.broadcast_to(part, (len(part), count))] * 2)
+
+        low, high, parameters = map(twice, (*batch.regions[2:], batch.parameters))
+        lower, upper = map(twice, batch.regions[:2]) if self._own_boxes else batch.regions[:2]
         columns = np.flatnonzero(choice < neurons)
         if len(columns):
             rows = choice[columns]

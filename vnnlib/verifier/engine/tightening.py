@@ -7,10 +7,12 @@ import numpy as np
 from vnnkit.verifier.engine.core import Core, Regions
 from vnnkit.verifier.engine.dual import Dual
 from vnnkit.verifier.engine.problem import Referee
-from vnnkit.verifier.engine.rounding import Array
+from vnnkit.verifier.engine.rounding import Array, widened
+from vnnkit.verifier.engine.threads import pieces, spread
 from vnnkit.verifier.engine.splitting import Batch, Splitter
 
 _STEPS_AFTER_SPLIT = 3
+_MOST_ROWS, _FOREST_CELLS = 96, 5_000_000
 
 
 class Care(NamedTuple):
@@ -22,6 +24,14 @@ class Care(NamedTuple):
     def widths(self) -> list[int]:
         """How many regions of a bound each round splits."""
         return [1 + turn // 4 for turn in range(self.rounds)]
+
+    def batches(self, elements: Array, most: int, core: Core, referee: Referee) -> list[Array]:
+        """Small enough to keep all threads busy, and the search trees within bounds."""
+        if self.steps:
+            widths = [1, *self.widths()]
+            most = min(most, max(_MOST_ROWS // widths[-1], 8), -(-len(elements) // referee.jobs))
+            most = min(most, _FOREST_CELLS // (2 * sum(widths) * (core.neurons + 1)))
+        return [elements[piece] for piece in pieces(len(elements), most)]
 
     @property
     def passes(self) -> int:
@@ -53,7 +63,21 @@ def bound_rows(core: Core, regions: Regions, rows: Rows, care: Care, referee: Re
     floor = dual.proved() + shifts
     if care.rounds and core.neurons:
         floor = _Forest(core, objective, shifts, care, dual, floor).grow(kinked, referee)
-    return floor[:count], -floor[count:]
+    return widened(floor[:count], -floor[count:], np.zeros(1))
+
+
+def tighten_root(core: Core, chosen: Array, care: Care, referee: Referee) -> None:
+    """Narrow the root's bounds on the chosen neurons, in place: what was proved under the old ones still holds."""
+    low, high = core.root.low[:, 0], core.root.high[:, 0]
+    for layer, prefix in zip(core.layers[1:], core.prefixes[1:], strict=True):
+
+        def tighten(neurons: Array, prefix: Core = prefix, kinked: bool = layer.activation.cut is not None) -> None:
+            rows = Rows(neurons, core.matrix[neurons, : prefix.matrix.shape[1]].T, core.bias[neurons], core.slack[neurons])
+            least, most = bound_rows(prefix, prefix.root, rows, care, referee, kinked)
+            low[neurons], high[neurons] = np.maximum(low[neurons], least), np.minimum(high[neurons], most)
+
+        neurons = layer.span.start + np.flatnonzero(chosen[layer.span])
+        spread(tighten, care.batches(neurons, _MOST_ROWS, prefix, referee), referee)
 
 
 class _Forest:
