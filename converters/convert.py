@@ -89,7 +89,11 @@ def convert_model(
     opened = _read(source, Reading(input_shape and tuple(input_shape), model, trust, bare), format)  # type: ignore[arg-type]
     exported = opened.export()
     compliant, findings = rewrite(exported, opened.shapes, opset, channels_first)
-    reference, description, shape = Reference(opened, _regions(opened, queries), name), opened.description, opened.shapes[0]
+    reference, description, shape = (
+        Reference(opened, _regions(opened, queries), name),
+        opened.description,
+        opened.shapes[0],
+    )
     findings += tolerate(exported.findings)
     del opened, exported
     gc.collect()
@@ -111,7 +115,12 @@ def convert_model(
 
 
 def compare_models(
-    first: Any, second: Any, *, properties: Sequence[PathLike | Query] = (), input_shape: Sequence[int] | None = None, **reading: Any
+    first: Any,
+    second: Any,
+    *,
+    properties: Sequence[PathLike | Query] = (),
+    input_shape: Sequence[int] | None = None,
+    **reading: Any,
 ) -> Comparison:
     """Inputs and outputs are matched in row-major order. `reading` has the other options of `convert_model`."""
     how = Reading(input_shape and tuple(input_shape), **reading)  # type: ignore[arg-type]
@@ -135,7 +144,9 @@ def _read(source: Any, reading: Reading, format: str | None) -> Source:
 
 def _adapted(source: Source) -> Run:
     def run(inputs: Sequence[Array]) -> Sequence[Array]:
-        return source.run([x.reshape(shape).astype(t) for x, shape, t in zip(inputs, source.shapes, source.dtypes, strict=True)])
+        return source.run(
+            [x.reshape(shape).astype(t) for x, shape, t in zip(inputs, source.shapes, source.dtypes, strict=True)]
+        )
 
     return run
 
@@ -147,21 +158,27 @@ def _write(model: Model, format: Format, path: Path | None, target: PathLike | N
         if format.name != "onnx":
             return _adapted(format.read(path, Reading(model.inputs[0].least_shape)))
     session = open_session(str(path) if path else b"".join(serialised(model)), model.name, prepack=False)
-    return lambda inputs: session.run(None, {p.name: x.astype(p.dtype) for p, x in zip(model.inputs, inputs, strict=True)})
+    return lambda inputs: session.run(
+        None, {p.name: x.astype(p.dtype) for p, x in zip(model.inputs, inputs, strict=True)}
+    )
 
 
 def _regions(source: Source, queries: Sequence[Query]) -> dict[str, Box]:
     regions = {} if source.region is None else {"the file's own limits": source.region}
     for query in queries:
         if query.input_count != (size := sum(map(math.prod, source.shapes))):
-            raise query.source.error("count-mismatch", None, f"the query has {query.input_count} inputs, but the model has {size}")
+            raise query.source.error(
+                "count-mismatch", None, f"the query has {query.input_count} inputs, but the model has {size}"
+            )
         if (hull := plain_hull(query)) is not None:
             lower = np.where(np.isfinite(hull[0]), hull[0], np.minimum(hull[1], 0) - 1)
             regions[query.source.name] = lower, np.where(np.isfinite(hull[1]), hull[1], np.maximum(lower, 0) + 1)
     return regions
 
 
-def _reindexed(queries: Sequence[Query], shape: tuple[int, ...], axes: Sequence[int], target: PathLike | None) -> dict[str, Query]:
+def _reindexed(
+    queries: Sequence[Query], shape: tuple[int, ...], axes: Sequence[int], target: PathLike | None
+) -> dict[str, Query]:
     """By the path beside the target that each is written to."""
     moved, results = np.arange(math.prod(shape)).reshape(shape).transpose(axes), {}
     for query in queries:

@@ -32,7 +32,10 @@ class Comparison:
 
     def summary(self) -> str:
         share = f"{self.relative:.1e} of the outputs' variation"
-        return f"the largest error on {self.points} points is {self.error:.3g}, and at most {share}" + f" ({self.where})" * (not self.ok)
+        return (
+            f"the largest error on {self.points} points is {self.error:.3g}, and at most {share}"
+            + f" ({self.where})" * (not self.ok)
+        )
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -61,11 +64,15 @@ class Reference:
             # A nudge to the last bits changes every rounding on the way, which shows how much those matter.
             nudged = self._outputs(source.run, held * (1 + 2 * self._unit * random.choice([-1, 1], held.shape)))
             if (finite := np.isfinite(outputs + nudged).all(axis=1)).any():
-                self._groups.append(_Group(label, held[finite], outputs[finite], np.abs(outputs - nudged)[finite].max(axis=0)))
+                self._groups.append(
+                    _Group(label, held[finite], outputs[finite], np.abs(outputs - nudged)[finite].max(axis=0))
+                )
         if not self._groups:
             raise error("bad-model", "this model's outputs are not finite on any input that was tried", name)
         if not np.array_equal(self._outputs(source.run, self._groups[0].points[:1]), self._groups[0].outputs[:1]):
-            raise error("unconvertible", "this model gives different outputs on the same input, as in training mode", name)
+            raise error(
+                "unconvertible", "this model gives different outputs on the same input, as in training mode", name
+            )
 
     def _outputs(self, run: Run, points: Array) -> Array:
         rows = []
@@ -82,7 +89,9 @@ class Reference:
         for group in self._groups:
             found = self._outputs(run, group.points)
             if found.shape != group.outputs.shape:
-                return Comparison(False, math.inf, math.inf, 1, f"{group.outputs.shape[1]} outputs against {found.shape[1]}")
+                return Comparison(
+                    False, math.inf, math.inf, 1, f"{group.outputs.shape[1]} outputs against {found.shape[1]}"
+                )
             errors = np.nan_to_num(np.abs(found - group.outputs), nan=np.inf, posinf=np.inf).max(axis=0)
             variation = np.ptp(group.outputs, axis=0)
             rounding = _ROUNDINGS * (np.maximum(group.noise, usual) + self._unit * np.abs(group.outputs).max() / 4)
@@ -91,7 +100,9 @@ class Reference:
         excess, _, _, where = max(worst)
         usual_variation = next((variation for *_, variation, name in worst if name == _USUAL), 0)
         relative = max(largest / (max(variation, usual_variation) or 1) for _, largest, variation, _ in worst)
-        return Comparison(excess <= 1, max(each[1] for each in worst), relative, sum(len(g.points) for g in self._groups), where)
+        return Comparison(
+            excess <= 1, max(each[1] for each in worst), relative, sum(len(g.points) for g in self._groups), where
+        )
 
 
 def _points(size: int, regions: Mapping[str, Box], random: np.random.Generator) -> Iterator[tuple[str, Array]]:
@@ -99,7 +110,10 @@ def _points(size: int, regions: Mapping[str, Box], random: np.random.Generator) 
     shape = (_POINTS * (4 if size <= 64 else 1), size)
     for scale in (1, 0.01, 10, 1000):
         yield f"normal inputs of size {scale:g}", scale * random.standard_normal(shape)
-    boxes = {"the unit box": (np.zeros(size), np.ones(size)), "pixels from 0 to 255": (np.zeros(size), np.full(size, 255))}
+    boxes = {
+        "the unit box": (np.zeros(size), np.ones(size)),
+        "pixels from 0 to 255": (np.zeros(size), np.full(size, 255)),
+    }
     for name, (lower, upper) in (boxes | dict(regions)).items():
         share = random.random(shape)
         share[::2] = share[::2].round()

@@ -41,7 +41,13 @@ _BUILT_IN = (
     Format("onnx", (".onnx",), _lazy("onnx_file", "read"), _lazy("onnx_file", "write"), ("onnx", "vnnkit")),
     Format("nnet", (".nnet",), _lazy("nnet", "read"), _lazy("nnet", "write")),
     Format("keras", (".keras", ".h5", ".hdf5"), _lazy("from_keras", "read"), None, ("keras",)),
-    Format("pytorch", (".pt", ".pth", ".pt2", ".ts"), _lazy("from_torch", "read", "torch"), _lazy("to_torch", "write", "torch"), ("torch",)),
+    Format(
+        "pytorch",
+        (".pt", ".pth", ".pt2", ".ts"),
+        _lazy("from_torch", "read", "torch"),
+        _lazy("to_torch", "write", "torch"),
+        ("torch",),
+    ),
     Format("tensorflow", (".pb",), _lazy("from_tensorflow", "read", "tensorflow"), None, ("tensorflow",)),
 )
 

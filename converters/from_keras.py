@@ -14,8 +14,20 @@ from vnnkit.converters.source import Reading, Source, blaming, fixed_shape, untr
 from vnnkit.diagnostics import error, need
 from vnnkit.files import read_bytes
 
-_CODE = ("Lambda", "__lambda__", "TFOpLambda", "SlicingOpLambda", "TorchModuleWrapper", "TFSMLayer", "JaxLayer", "FlaxLayer")
-_OWN_FUNCTIONS = ("builtins", *(f"keras.{src}{part}" for src in ("", "src.") for part in ("activations", "losses", "metrics")))
+_CODE = (
+    "Lambda",
+    "__lambda__",
+    "TFOpLambda",
+    "SlicingOpLambda",
+    "TorchModuleWrapper",
+    "TFSMLayer",
+    "JaxLayer",
+    "FlaxLayer",
+)
+_OWN_FUNCTIONS = (
+    "builtins",
+    *(f"keras.{src}{part}" for src in ("", "src.") for part in ("activations", "losses", "metrics")),
+)
 
 
 def read(subject: Any, reading: Reading) -> Source:
@@ -83,7 +95,12 @@ def _configuration(copy: Path, name: str) -> str | bytes:
             raise error("bad-model", "this file holds weights, but not their model; save it with `model.save`", name)
         version = file.attrs.get("keras_version", "1")
         if (version.decode() if isinstance(version, bytes) else version).startswith(("0", "1")):
-            raise error("unconvertible", "this file is from Keras 1, which today's Keras cannot load", name, hint="save it again with Keras 2")
+            raise error(
+                "unconvertible",
+                "this file is from Keras 1, which today's Keras cannot load",
+                name,
+                hint="save it again with Keras 2",
+            )
         file.attrs["model_config"] = text = json.dumps(json.loads(file.attrs["model_config"], object_hook=_modern))
         return text
 

@@ -32,7 +32,9 @@ def read(subject: Any, reading: Reading) -> Source:
         elif isinstance(subject, Path):
             subject = tf.compat.v1.GraphDef.FromString(read_bytes(subject))
             _inspect([subject], reading, name)
-        call, inputs = _frozen(subject, name) if isinstance(subject, tf.compat.v1.GraphDef) else _callable(subject, name)
+        call, inputs = (
+            _frozen(subject, name) if isinstance(subject, tf.compat.v1.GraphDef) else _callable(subject, name)
+        )
     shapes = [fixed_shape(name, None if each.shape.rank is None else each.shape.as_list(), reading) for each in inputs]
     return function_source(call, "a TensorFlow model", shapes, [each.dtype.name for each in inputs], name)
 
@@ -51,7 +53,9 @@ def _frozen(graph: Any, name: str) -> tuple[Callable[..., Any], list[Any]]:
     outputs = [f"{node.name}:0" for node in graph.node if node.name not in used and node.op not in _NOT_OUTPUTS]
     if not inputs or not outputs:
         raise error("bad-model", "this is not a frozen graph with an input and an output", name)
-    function = tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(graph, name=""), []).prune(inputs, outputs)
+    function = tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(graph, name=""), []).prune(
+        inputs, outputs
+    )
     return function, function.inputs[: len(inputs)]
 
 
@@ -62,15 +66,21 @@ def _callable(subject: Any, name: str) -> tuple[Callable[..., Any], list[Any]]:
         function = signatures.get("serving_default") or signatures.popitem()[1]
         keywords = dict(sorted(function.structured_input_signature[1].items()))
         # The closure keeps the loaded object, and with it the variables, alive.
-        return (lambda *inputs, _owner=subject: function(**dict(zip(keywords, inputs, strict=True)))), list(keywords.values())
+        return (lambda *inputs, _owner=subject: function(**dict(zip(keywords, inputs, strict=True)))), list(
+            keywords.values()
+        )
     for each in (subject, subject.__call__):
         if inputs := getattr(each, "input_signature", None) or getattr(each, "structured_input_signature", [()])[0]:
             return subject, list(inputs)
     return subject, [tf.TensorSpec(None, tf.float32)]
 
 
-def function_source(call: Callable[..., Any], description: str, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str], name: str) -> Source:
-    signature = [tf.TensorSpec(shape, dtype, f"input{at}") for at, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True))]
+def function_source(
+    call: Callable[..., Any], description: str, shapes: Sequence[tuple[int, ...]], dtypes: Sequence[str], name: str
+) -> Source:
+    signature = [
+        tf.TensorSpec(shape, dtype, f"input{at}") for at, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True))
+    ]
 
     def joined(*inputs: Any) -> list[Any]:
         return tf.nest.flatten(call(*inputs))
@@ -84,7 +94,10 @@ def function_source(call: Callable[..., Any], description: str, shapes: Sequence
     def export() -> Model:
         tf2onnx = need("tf2onnx", "tensorflow")
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-        with warnings.catch_warnings(action="ignore"), blaming("tf2onnx cannot export this model", name, code="unconvertible"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            blaming("tf2onnx cannot export this model", name, code="unconvertible"),
+        ):
             return with_weights(tf2onnx.convert.from_function(function, signature, _OPSET)[0], name)
 
     return Source(description, shapes, list(map(np.dtype, dtypes)), run, export)

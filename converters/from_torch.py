@@ -17,7 +17,19 @@ from vnnkit.diagnostics import error
 from vnnkit.model.model import Array, Model
 
 _OPSET = 20
-_LEAKS = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
+_LEAKS = {
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__index__",
+    "__array__",
+    "item",
+    "tolist",
+    "numpy",
+    "equal",
+    "allclose",
+    "is_nonzero",
+}
 
 
 def read(subject: Any, reading: Reading) -> Source:
@@ -34,7 +46,12 @@ def _live(subject: Any, reading: Reading, name: str) -> Loaded:
         raise error("bad-argument", "this is not a module", name)
     # The copy shares the parameters, which evaluating never changes.
     shared = {id(each): each for each in subject.parameters() if each.device.type == "cpu"}
-    shared |= {id(each): each.detach() for module in subject.modules() for each in vars(module).values() if torch.is_tensor(each)}
+    shared |= {
+        id(each): each.detach()
+        for module in subject.modules()
+        for each in vars(module).values()
+        if torch.is_tensor(each)
+    }
     return Loaded(copy.deepcopy(subject, shared), "a PyTorch module")
 
 
@@ -45,10 +62,16 @@ def _dtype(module: Any) -> Any:
 def _shapes(loaded: Loaded, reading: Reading, name: str) -> list[tuple[int, ...]]:
     """The given shape, or else one that the file records or a first dense layer implies. A batch of one if that runs."""
     first = next((each for each in loaded.module.parameters() if each.ndim > 1), None)
-    guesses = [[(1, *shape[1:]) if len(shape) > 1 else shape for shape in loaded.shapes], loaded.shapes] if loaded.shapes else []
+    guesses = (
+        [[(1, *shape[1:]) if len(shape) > 1 else shape for shape in loaded.shapes], loaded.shapes]
+        if loaded.shapes
+        else []
+    )
     guesses += [[(1, first.shape[1])]] if first is not None and first.ndim == 2 else []
     if (given := reading.input_shape) is not None:
-        guesses = [[(1, *given)], [given]][:: -1 if given[0] == 1 and (len(given) != 3 or first is None or first.ndim != 4) else 1]
+        guesses = [[(1, *given)], [given]][
+            :: -1 if given[0] == 1 and (len(given) != 3 or first is None or first.ndim != 4) else 1
+        ]
     faults = []
     for shapes in guesses:
         try:
@@ -60,13 +83,19 @@ def _shapes(loaded: Loaded, reading: Reading, name: str) -> list[tuple[int, ...]
     if given is not None:
         with blaming(f"the model does not run on an input of the shape {list(given)}", name):
             raise faults[0]
-    raise error("bad-model", "the shape of the input cannot be inferred", name, hint="give --input-shape, such as 1,3,32,32")
+    raise error(
+        "bad-model", "the shape of the input cannot be inferred", name, hint="give --input-shape, such as 1,3,32,32"
+    )
 
 
 def _tensors(value: Any) -> list[Any]:
     if isinstance(value, dict):
         value = list(value.values())
-    return [each for part in value for each in _tensors(part)] if isinstance(value, list | tuple) else [value] * torch.is_tensor(value)
+    return (
+        [each for part in value for each in _tensors(part)]
+        if isinstance(value, list | tuple)
+        else [value] * torch.is_tensor(value)
+    )
 
 
 def torch_source(module: Any, description: str, shapes: Sequence[tuple[int, ...]], name: str) -> Source:
@@ -90,10 +119,16 @@ class _Watch(torch.overrides.TorchFunctionMode):
         varies = any(id(each) in self._varying for each in _tensors([arguments, options or {}]))
         called = getattr(function, "__name__", "")
         if varies and called in _LEAKS:
-            raise error("unconvertible", f"the model's Python code looks at the values of its input, through `{called}`", self._name)
+            raise error(
+                "unconvertible",
+                f"the model's Python code looks at the values of its input, through `{called}`",
+                self._name,
+            )
         result = function(*arguments, **(options or {}))
         if varies:
-            self._varying |= {id(each): each for each in _tensors([result, arguments[:1] if called == "__setitem__" else []])}
+            self._varying |= {
+                id(each): each for each in _tensors([result, arguments[:1] if called == "__setitem__" else []])
+            }
         return result
 
 
@@ -101,7 +136,11 @@ def _export(module: Any, shapes: Sequence[tuple[int, ...]], name: str) -> Model:
     """The weights stay outside the exported graph, where they are not copied."""
     inputs, stream = tuple(torch.zeros(shape, dtype=_dtype(module)) for shape in shapes), io.BytesIO()
     names = [f"vnnkit input {place}" for place in range(len(shapes))]
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"), blaming("PyTorch cannot export this model", name, code="unconvertible"):
+    with (
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),
+        blaming("PyTorch cannot export this model", name, code="unconvertible"),
+    ):
         with _Watch(inputs, name):
             module(*inputs)
         options = {"dynamo": False, "export_params": False, "do_constant_folding": False, "opset_version": _OPSET}
@@ -110,4 +149,6 @@ def _export(module: Any, shapes: Sequence[tuple[int, ...]], name: str) -> Model:
         listed = [value.name for value in proto.graph.input]
         if not set(names) <= set(listed):
             raise error("unconvertible", "the outputs do not depend on every input", name)
-        return with_weights(proto, name, {key: np.asarray(state[key].numpy(), order="C") for key in listed if key not in names})
+        return with_weights(
+            proto, name, {key: np.asarray(state[key].numpy(), order="C") for key in listed if key not in names}
+        )

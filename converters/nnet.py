@@ -35,7 +35,9 @@ class _Network:
     ranges: Array
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        values = (np.clip(inputs[0].ravel().astype(np.float64), self.lower, self.upper) - self.means[:-1]) / self.ranges[:-1]
+        values = (
+            np.clip(inputs[0].ravel().astype(np.float64), self.lower, self.upper) - self.means[:-1]
+        ) / self.ranges[:-1]
         for depth, (weights, bias) in enumerate(self.layers):
             values = weights @ (np.maximum(values, 0) if depth else values) + bias
         return [values[None] * self.ranges[-1] + self.means[-1]]
@@ -53,13 +55,18 @@ class _Network:
         nodes, weights, last = [], {}, "X"
         for number, (kind, operands) in enumerate(steps):
             if operands or kind == "Relu":
-                own = {f"w{number}_{place}": np.clip(each, -_NO_LIMIT, _NO_LIMIT).astype(np.float32) for place, each in enumerate(operands)}
+                own = {
+                    f"w{number}_{place}": np.clip(each, -_NO_LIMIT, _NO_LIMIT).astype(np.float32)
+                    for place, each in enumerate(operands)
+                }
                 settings = {"transB": 1} if kind == "Gemm" else {}
                 nodes.append(onnx.helper.make_node(kind, [last, *own], [last := f"v{number}"], **settings))  # type: ignore[arg-type]
                 weights |= own
         first = port_for("X", np.zeros((1, len(self.lower)), np.float32))
         graph = onnx.helper.make_graph(nodes, "network", [first], [onnx.ValueInfoProto(name=last)])
-        return with_weights(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)]), name, weights)
+        return with_weights(
+            onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)]), name, weights
+        )
 
 
 def read(path: Path, reading: Reading) -> Source:
@@ -76,7 +83,9 @@ def read(path: Path, reading: Reading) -> Source:
 
 def _bare(layers: list[Layer]) -> _Network:
     count = layers[0][0].shape[1]
-    return _Network(layers, np.full(count, -_NO_LIMIT), np.full(count, _NO_LIMIT), np.zeros(count + 1), np.ones(count + 1))
+    return _Network(
+        layers, np.full(count, -_NO_LIMIT), np.full(count, _NO_LIMIT), np.zeros(count + 1), np.ones(count + 1)
+    )
 
 
 def _parse(path: Path) -> _Network:
@@ -93,9 +102,16 @@ def _parse(path: Path) -> _Network:
         try:
             values = np.array(list(map(float, words)))
         except ValueError:
-            raise error("bad-model", f"expected {what}, found text; a comment starts with //", path, line=number) from None
+            raise error(
+                "bad-model", f"expected {what}, found text; a comment starts with //", path, line=number
+            ) from None
         if count not in (None, len(values)) or np.isnan(values).any() or (finite and np.abs(values).max() > _NO_LIMIT):
-            raise error("bad-model", f"expected {count} finite numbers for {what}, found {len(values)} numbers", path, line=number)
+            raise error(
+                "bad-model",
+                f"expected {count} finite numbers for {what}, found {len(values)} numbers",
+                path,
+                line=number,
+            )
         return values
 
     depth, inputs, outputs, _ = numbers("the counts of layers, inputs, outputs and the widest layer", 4)
@@ -106,7 +122,9 @@ def _parse(path: Path) -> _Network:
     lower, upper = (numbers(f"the inputs' {side}", int(inputs), finite=False) for side in ("minima", "maxima"))
     means, ranges = (numbers(f"the {what}", int(inputs) + 1) for what in ("means", "ranges"))
     if not ranges.all() or (lower > upper).any():
-        raise error("bad-model", "a range is zero, or a minimum is above its maximum", path, line=lines[_HEADER_LINES - 1][0])
+        raise error(
+            "bad-model", "a range is zero, or a minimum is above its maximum", path, line=lines[_HEADER_LINES - 1][0]
+        )
     layers = []
     for layer, (before, after) in enumerate(pairwise(map(int, sizes)), 1):
         weights = np.array([numbers(f"a row of weights of layer {layer}", before) for _ in range(after)])
@@ -134,7 +152,9 @@ def _dense_layers(model: Model) -> list[Layer]:
     graph = lowered_graph(model)
     bends = [node for node in graph.nodes if isinstance(node, Unary)]
     if others := {node.activation.name for node in bends if node.activation is not RELU}:
-        raise error("unconvertible", f".nnet has only ReLU, and this model needs {', '.join(sorted(others))}", model.name)
+        raise error(
+            "unconvertible", f".nnet has only ReLU, and this model needs {', '.join(sorted(others))}", model.name
+        )
     spans = list(zip([graph.input, *bends], [*(node.source for node in bends), graph.output], strict=True))
     if sum(start.size * end.size for start, end in spans) > _MOST_WEIGHTS:
         raise error("limit", f"as dense layers, this model has more than {_MOST_WEIGHTS:,} weights", model.name)

@@ -17,7 +17,10 @@ def lowered_graph(model: Model) -> Graph:
     feeds = {port.name: np.zeros(port.least_shape, port.dtype) for port in model.inputs}
     ends = np.cumsum([0, *(value.size for value in feeds.values())])
     build = Builder(-np.ones((ends[-1], 1)), np.ones((ends[-1], 1)), typed=False)
-    inputs = {name: View(build.input, np.arange(ends[at], ends[at + 1]).reshape(feeds[name].shape)) for at, name in enumerate(feeds)}
+    inputs = {
+        name: View(build.input, np.arange(ends[at], ends[at + 1]).reshape(feeds[name].shape))
+        for at, name in enumerate(feeds)
+    }
     with np.errstate(all="ignore"):
         outputs = lower_network(model, build, inputs, feeds, [port.name for port in model.outputs])
     return Graph(build.input, build.variable(build.join(outputs)).node)

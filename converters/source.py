@@ -46,10 +46,14 @@ def fixed_shape(name: str, declared: Sequence[int | None] | None, reading: Readi
     """A dynamic batch axis becomes 1. Any other needs `input_shape`, which may leave the batch axis out."""
     if (given := reading.input_shape) is None:
         if declared is None or None in declared[1:]:
-            raise error("bad-model", "the shape of the input is not fixed", name, hint="give --input-shape, such as 1,3,32,32")
+            raise error(
+                "bad-model", "the shape of the input is not fixed", name, hint="give --input-shape, such as 1,3,32,32"
+            )
         return tuple(size or 1 for size in declared)
     given = (1, *given) if declared is not None and len(declared) == len(given) + 1 else tuple(given)
-    if declared is not None and (len(given) != len(declared) or any(a not in (None, b) for a, b in zip(declared, given, strict=False))):
+    if declared is not None and (
+        len(given) != len(declared) or any(a not in (None, b) for a, b in zip(declared, given, strict=False))
+    ):
         raise error("bad-argument", f"the model's input has the shape {list(declared)}, not {list(given)}", name)
     return given
 

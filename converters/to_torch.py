@@ -32,7 +32,9 @@ def _linear(call: Call) -> list[Any] | None:
     if not isinstance(weights, np.ndarray) or weights.ndim != 2 or settings != (1, 1, 0):
         return None
     weights = weights if call.attribute("transB") else weights.T
-    if bias is not None and (not isinstance(bias, np.ndarray) or bias.shape not in ((len(weights),), (1, len(weights)))):
+    if bias is not None and (
+        not isinstance(bias, np.ndarray) or bias.shape not in ((len(weights),), (1, len(weights)))
+    ):
         return None
     layer = _loaded(nn.Linear(*weights.shape[::-1], bias=False, device="meta"), weight=weights)
     return [layer if bias is None else _loaded(layer, bias=bias.ravel())]
@@ -42,10 +44,15 @@ def _windowed(call: Call) -> list[Any]:
     kind, kernel = call.node.op_type, tuple(call.attribute("kernel_shape"))
     (strides, dilations, pads), rank = call.sliding(kernel), len(kernel)
     ceil, counts_pads = bool(call.attribute("ceil_mode")), bool(call.attribute("count_include_pad"))
-    own = pads[:rank] == pads[rank:] and (kind == "Conv" or all(2 * pad <= size for pad, size in zip(pads, kernel, strict=False)))
+    own = pads[:rank] == pads[rank:] and (
+        kind == "Conv" or all(2 * pad <= size for pad, size in zip(pads, kernel, strict=False))
+    )
     if rank > 3 or (kind == "AveragePool" and (max(dilations) > 1 or not (own or counts_pads))):
         raise UnsupportedError
-    widths, padding = [pads[axis + side] for axis in range(rank)[::-1] for side in (0, rank)], tuple(pads[:rank]) if own else 0
+    widths, padding = (
+        [pads[axis + side] for axis in range(rank)[::-1] for side in (0, rank)],
+        tuple(pads[:rank]) if own else 0,
+    )
     layers = [] if own else [getattr(nn, f"ConstantPad{rank}d")(widths, -np.inf if kind == "MaxPool" else 0.0)]
     if kind == "MaxPool":
         return [*layers, getattr(nn, f"MaxPool{rank}d")(kernel, strides, padding, dilations, ceil_mode=ceil)]
@@ -58,8 +65,15 @@ def _windowed(call: Call) -> list[Any]:
 
 def _batch_normalisation(call: Call) -> list[Any]:
     # PyTorch refuses an epsilon of zero in training, and this one vanishes in the sum.
-    layer = getattr(nn, f"BatchNorm{max(len(call.shape) - 2, 1)}d")(call.shape[1], call.attribute("epsilon", 1e-5) or 1e-30)
-    return [_loaded(layer, **{name: call.constant(at) for at, name in enumerate(("weight", "bias", "running_mean", "running_var"), 1)})]
+    layer = getattr(nn, f"BatchNorm{max(len(call.shape) - 2, 1)}d")(
+        call.shape[1], call.attribute("epsilon", 1e-5) or 1e-30
+    )
+    return [
+        _loaded(
+            layer,
+            **{name: call.constant(at) for at, name in enumerate(("weight", "bias", "running_mean", "running_var"), 1)},
+        )
+    ]
 
 
 def _reshape(call: Call) -> list[Any] | None:
@@ -75,7 +89,11 @@ _LAYERS: dict[str, Callable[[Call], list[Any] | None]] = {
     "BatchNormalization": _batch_normalisation,
     "Celu": lambda call: [nn.CELU(call.attribute("alpha", 1.0))],
     "Elu": lambda call: [nn.ELU(call.attribute("alpha", 1.0))],
-    "LRN": lambda c: [nn.LocalResponseNorm(c.attribute("size"), c.attribute("alpha", 1e-4), c.attribute("beta", 0.75), c.attribute("bias", 1.0))],
+    "LRN": lambda c: [
+        nn.LocalResponseNorm(
+            c.attribute("size"), c.attribute("alpha", 1e-4), c.attribute("beta", 0.75), c.attribute("bias", 1.0)
+        )
+    ],
     "LeakyRelu": lambda call: [nn.LeakyReLU(call.attribute("alpha", 0.01))],
     "Relu": lambda _: [nn.ReLU()],
     "Sigmoid": lambda _: [nn.Sigmoid()],
@@ -91,10 +109,15 @@ def _function(call: Call, graph: Any, operands: Sequence[Any]) -> Any:
     if kind == "Concat":
         return graph.call_function(torch.cat, (list(operands), call.attribute("axis")))
     if kind == "Gemm":
-        left, right = (graph.call_method("t", (x,)) if call.attribute(f) else x for x, f in zip(operands, ("transA", "transB"), strict=False))
+        left, right = (
+            graph.call_method("t", (x,)) if call.attribute(f) else x
+            for x, f in zip(operands, ("transA", "transB"), strict=False)
+        )
         factors = {name: call.attribute(name, 1.0) for name in ("alpha", "beta")}
         return graph.call_function(torch.addmm, (operands[2], left, right), factors)
-    return graph.call_function({"Add": operator.add, "Sub": operator.sub, "MatMul": torch.matmul}[kind], tuple(operands))
+    return graph.call_function(
+        {"Add": operator.add, "Sub": operator.sub, "MatMul": torch.matmul}[kind], tuple(operands)
+    )
 
 
 def to_module(model: Model) -> Any:
@@ -108,7 +131,9 @@ def to_module(model: Model) -> Any:
         try:
             values[node.output[0]] = _add(call, graph, root)
         except UnsupportedError:
-            raise error("unconvertible", f"torch.nn has no layer for this {node.op_type}", model.name, node=node_label(node)) from None
+            raise error(
+                "unconvertible", f"torch.nn has no layer for this {node.op_type}", model.name, node=node_label(node)
+            ) from None
     results = [values[port.name] for port in model.outputs]
     graph.output(results[0] if len(results) == 1 else tuple(results))
     steps = list(graph.nodes)
@@ -122,7 +147,11 @@ def _add(call: Call, graph: Any, root: Any) -> Any:
     if node.op_type == "Add" and _takes_bias(call, root):
         _loaded(getattr(root, value.target), bias=call.constant(1))
         return value
-    if not isinstance(value, np.ndarray) and node.op_type in _LAYERS and (layers := _LAYERS[node.op_type](call)) is not None:
+    if (
+        not isinstance(value, np.ndarray)
+        and node.op_type in _LAYERS
+        and (layers := _LAYERS[node.op_type](call)) is not None
+    ):
         for number, layer in enumerate(layers):
             root.add_module(name := f"{node.name}_{number}", layer)
             value = graph.call_module(name, (value,))

@@ -49,7 +49,9 @@ def load_file(path: Path, reading: Reading) -> Loaded:
         if "constants.pkl" not in members:
             return _unpickled(stream, reading, str(path))
         module = torch.jit.load(stream, map_location="cpu", _restore_shapes=True)
-    sizes = [each.type().sizes() for each in list(module.graph.inputs())[1:] if isinstance(each.type(), torch.TensorType)]
+    sizes = [
+        each.type().sizes() for each in list(module.graph.inputs())[1:] if isinstance(each.type(), torch.TensorType)
+    ]
     return Loaded(module, "a TorchScript module", [tuple(each) for each in sizes] if all(sizes) else ())
 
 
@@ -64,14 +66,20 @@ def _unpickled(stream: Any, reading: Reading, name: str) -> Loaded:
             if foreign := re.search(r"GLOBAL (\S+)", str(fault)):
                 raise untrusted(f"`{foreign[1]}`, which is not a layer of torch.nn", name) from None
             if "weights_only" in str(fault):
-                raise error("bad-model", "this is not a file that `torch.save` wrote, or it is cut short", name) from None
+                raise error(
+                    "bad-model", "this is not a file that `torch.save` wrote, or it is cut short", name
+                ) from None
             raise
-        while isinstance(content, Mapping) and (key := next((k for k in _CHECKPOINT_KEYS if isinstance(content.get(k), Mapping | torch.nn.Module)), None)):
+        while isinstance(content, Mapping) and (
+            key := next((k for k in _CHECKPOINT_KEYS if isinstance(content.get(k), Mapping | torch.nn.Module)), None)
+        ):
             content = content[key]
         if isinstance(content, torch.nn.Module):
             return Loaded(content, "a pickled PyTorch module")
         if wanted is None or not isinstance(content, Mapping):
-            raise error("bad-model", "this file holds weights, but not their module", name, hint="give --model file.py:Class")
+            raise error(
+                "bad-model", "this file holds weights, but not their module", name, hint="give --model file.py:Class"
+            )
         with blaming(f"the weights do not fit {reading.model}", name):
             module, state = wanted(), dict(content)
             # DataParallel puts this before every name.
@@ -92,7 +100,11 @@ def _user_classes(reference: str | None, name: str) -> Iterator[tuple[Any, list[
     specification = importlib.util.spec_from_file_location(path.stem, path) if path.is_file() else None
     if specification is None or specification.loader is None:
         raise error("bad-argument", f"--model is file.py:Class, and `{reference}` names no such file")
-    module, earlier, main = importlib.util.module_from_spec(specification), sys.modules.get(path.stem), vars(sys.modules["__main__"])
+    module, earlier, main = (
+        importlib.util.module_from_spec(specification),
+        sys.modules.get(path.stem),
+        vars(sys.modules["__main__"]),
+    )
     added: dict[str, type] = {}
     sys.path.insert(0, str(path.parent))
     sys.modules[path.stem] = module
@@ -100,7 +112,9 @@ def _user_classes(reference: str | None, name: str) -> Iterator[tuple[Any, list[
         with blaming(f"cannot load {reference}", name), redirect_stdout(sys.stderr):
             specification.loader.exec_module(module)
             wanted = getattr(module, attribute)
-        classes = [each for each in vars(module).values() if isinstance(each, type) and issubclass(each, torch.nn.Module)]
+        classes = [
+            each for each in vars(module).values() if isinstance(each, type) and issubclass(each, torch.nn.Module)
+        ]
         main |= (added := {each.__name__: each for each in classes if each.__name__ not in main})
         yield wanted, classes
     finally:

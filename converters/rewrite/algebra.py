@@ -32,7 +32,12 @@ def add(write: Writer, left: Value, right: Value, kind: str = "Add") -> Tensor:
     shape = np.broadcast_shapes(left.shape, right.shape)
     if kind == "Add" and not isinstance(left, Tensor):
         left, right = right, left
-    if isinstance(left, Tensor) and not isinstance(right, Tensor) and not right.any() and math.prod(shape) == math.prod(left.shape):
+    if (
+        isinstance(left, Tensor)
+        and not isinstance(right, Tensor)
+        and not right.any()
+        and math.prod(shape) == math.prod(left.shape)
+    ):
         return replace(left, shape=shape)
     (first, second), leader = together(write, [left, right])
     if not isinstance(second, Tensor) and second.ndim and second.size == second.shape[-1]:
@@ -96,7 +101,9 @@ def along(write: Writer, value: Tensor, axis: int, matrix: Array) -> Tensor:
         return write.node("Conv", operands, shape, value.axes, kernel_shape=[1, 1], strides=[1, 1], pads=[0] * 4)
     if at == len(stored) - 1:
         return write.node("MatMul", [value, matrix.T], shape, value.axes)
-    blocks = write.restored(value, stored if at == len(stored) - 2 else (*stored[: at + 1], math.prod(stored[at + 1 :])))
+    blocks = write.restored(
+        value, stored if at == len(stored) - 2 else (*stored[: at + 1], math.prod(stored[at + 1 :]))
+    )
     product = write.node("MatMul", [matrix, blocks], resized(blocks.stored, at, len(matrix)))
     return Tensor.of(write.restored(product, shape).name, shape, value.axes)
 

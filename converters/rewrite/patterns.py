@@ -35,7 +35,10 @@ def with_branch_taken(model: Model, examples: Mapping[str, Array]) -> Model | No
         return None
     branch = attributes_of(nodes[at])["then_branch" if examples[nodes[at].input[0]].all() else "else_branch"]
     pairs = zip(branch.output, nodes[at].output, strict=True)
-    nodes[at : at + 1] = [*branch.node, *(onnx.helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs)]
+    nodes[at : at + 1] = [
+        *branch.node,
+        *(onnx.helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs),
+    ]
     return _with_nodes(model, nodes, list(branch.initializer))
 
 
@@ -57,12 +60,18 @@ def with_lrn(model: Model, examples: Mapping[str, Array]) -> Model:
                 return node
             numbers.append(float(examples[inner.input[1]].item()))
             inner = writer_of(inner.input[0])
-        if inner.op_type != "AveragePool" or (square := writer_of(inner.input[0])).op_type != "Mul" or set(square.input) != {node.input[0]}:
+        if (
+            inner.op_type != "AveragePool"
+            or (square := writer_of(inner.input[0])).op_type != "Mul"
+            or set(square.input) != {node.input[0]}
+        ):
             return node
         (beta, bias, alpha), size = numbers, math.prod(attributes_of(inner)["kernel_shape"])
         # With an even size, PyTorch and ONNX put the longer side of the window at opposite ends.
         if size % 2 == 0 or examples[node.input[0]].ndim != 4:
             return node
-        return onnx.helper.make_node("LRN", node.input[:1], node.output, node.name, alpha=alpha, beta=beta, bias=bias, size=size)
+        return onnx.helper.make_node(
+            "LRN", node.input[:1], node.output, node.name, alpha=alpha, beta=beta, bias=bias, size=size
+        )
 
     return _with_nodes(model, list(map(joined, model.proto.graph.node)), [])

@@ -84,7 +84,11 @@ def _leaky(call: Call, slope: Array) -> Value:
         return write.unary("LeakyRelu", value, alpha=float(slope.flat[0]))
     positive = write.unary("Relu", value)
     negative = subtract(write, value, positive)
-    return subtract(write, positive, negative) if (slope == -1).all() else add(write, positive, scale(write, negative, slope))
+    return (
+        subtract(write, positive, negative)
+        if (slope == -1).all()
+        else add(write, positive, scale(write, negative, slope))
+    )
 
 
 def _absorbed(call: Call, weights: Array, axis: int) -> tuple[Tensor, Array]:
@@ -121,14 +125,21 @@ def _windowed(call: Call) -> list[Value]:
     if (padding := value.padding) and value.shape == value.transposed and not settings.get("ceil_mode"):
         widths = np.array([padding.widths[axis] for axis in value.axes])
         joined = (widths[2:].T.ravel() + pads).tolist()
-        fits = kind == "Conv" or (np.less(joined, np.tile(kernel, 2)).all() and (kind == "MaxPool" or not any(pads) or "count_include_pad" in settings))
+        fits = kind == "Conv" or (
+            np.less(joined, np.tile(kernel, 2)).all()
+            and (kind == "MaxPool" or not any(pads) or "count_include_pad" in settings)
+        )
         if fits and not widths[:2].any() and padding.fill == (-math.inf if kind == "MaxPool" else 0):
             value, pads = Tensor.of(value.name, value.stored, value.axes), joined
             settings |= {"count_include_pad": 1} if kind == "AveragePool" else {}
     settings |= {"dilations": dilations} if kind == "Conv" or max(dilations) > 1 else {}
     others = [write.plain(each) if isinstance(each, Tensor) else each for each in call.values()[1:]]
     others += [np.zeros(call.shape[1])] * (len(others) == 1)
-    return [write.node(kind, [write.plain(value), *others], call.shape, kernel_shape=kernel, strides=strides, pads=pads, **settings)]
+    return [
+        write.node(
+            kind, [write.plain(value), *others], call.shape, kernel_shape=kernel, strides=strides, pads=pads, **settings
+        )
+    ]
 
 
 def _batch_normalisation(call: Call) -> list[Value]:
@@ -161,7 +172,9 @@ def _reduce(call: Call, pool: str | None) -> Value:
     if pool and axes and len(value.stored) in (3, 4, 5) and min(value.axes[axis] for axis in axes) >= 2:
         kernel = [size if value.axes.index(at) in axes else 1 for at, size in enumerate(value.stored)]
         shape, rank = np.floor_divide(value.stored, kernel).tolist(), len(kernel) - 2
-        value = write.node(pool, [value], shape, value.axes, kernel_shape=kernel[2:], strides=[1] * rank, pads=[0] * 2 * rank)
+        value = write.node(
+            pool, [value], shape, value.axes, kernel_shape=kernel[2:], strides=[1] * rank, pads=[0] * 2 * rank
+        )
         axes = []
     for axis in axes:
         stored, at = value.stored, value.axes[axis]
@@ -201,7 +214,9 @@ def _selection(call: Call, positions: Array, fill: float) -> Value:
     if inner.min() < 0:
         raise UnsupportedError("a fill between its elements")
     if (chosen := _by_axis(inner, value.shape)) is None:
-        value = replace(select(write, replace(value, shape=(1, math.prod(value.shape))), 1, inner.ravel()), shape=inner.shape)
+        value = replace(
+            select(write, replace(value, shape=(1, math.prod(value.shape))), 1, inner.ravel()), shape=inner.shape
+        )
     for axis, places in enumerate(chosen or ()):
         value = select(write, value, axis, places)
     if inner.size < positions.size:
@@ -225,7 +240,9 @@ def _activation(call: Call) -> Value:
 
 def _folded(operation: Callable[[Writer, Value, Value], Value]) -> Rule:
     def rule(call: Call) -> Value:
-        return reduce(partial(operation, call.write), sorted(call.values(), key=lambda each: not isinstance(each, Tensor)))
+        return reduce(
+            partial(operation, call.write), sorted(call.values(), key=lambda each: not isinstance(each, Tensor))
+        )
 
     return rule
 
@@ -259,5 +276,7 @@ RULES: dict[str, Rule] = {
     "ReduceSum": partial(_reduce, pool=None),
     "Softmax": _softmax,
     "Sub": lambda call: subtract(call.write, call[0], call[1]),
-    "Transpose": lambda call: call.write.transpose(call.tensor(), call.attribute("perm") or range(len(call.shape))[::-1]),
+    "Transpose": lambda call: call.write.transpose(
+        call.tensor(), call.attribute("perm") or range(len(call.shape))[::-1]
+    ),
 }

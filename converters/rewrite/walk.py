@@ -21,7 +21,9 @@ USUAL_OPSET, OPSETS = 13, range(9, 22)
 _OLDEST_SOURCE = 7
 
 
-def rewrite(model: Model, shapes: Sequence[tuple[int, ...]], opset: int, channels_first: bool) -> tuple[Model, list[Finding]]:
+def rewrite(
+    model: Model, shapes: Sequence[tuple[int, ...]], opset: int, channels_first: bool
+) -> tuple[Model, list[Finding]]:
     """The compliant model, with inputs of these shapes, and warnings."""
     if opset not in OPSETS:
         raise error("bad-argument", f"the opset must be from {OPSETS[0]} to {OPSETS[-1]}")
@@ -44,7 +46,9 @@ def rewrite(model: Model, shapes: Sequence[tuple[int, ...]], opset: int, channel
     if channels_first and "X" in write.moved:
         raise error("bad-argument", "this model does not take its channels last", model.name)
     message = f"the input is {{}}, but the model calculates in {write.dtype}, and so takes that"
-    findings = [Finding("input-type", message.format(x.dtype), model.name) for x in feeds.values() if x.dtype != write.dtype]
+    findings = [
+        Finding("input-type", message.format(x.dtype), model.name) for x in feeds.values() if x.dtype != write.dtype
+    ]
     return _assembled(write, inputs, outputs, model.name), findings
 
 
@@ -76,13 +80,19 @@ def _walk(model: Model, examples: Mapping[str, Array], write: Writer, inputs: Ma
         values |= dict(zip(node.output, results, strict=False))
     for name in wanted:
         if not isinstance(values.get(name), Tensor):
-            findings.append(Finding("unconvertible", "this output is constant, or the table has none like it", model.name, node=name))
+            findings.append(
+                Finding(
+                    "unconvertible", "this output is constant, or the table has none like it", model.name, node=name
+                )
+            )
     if findings:
         raise VnnkitError(*findings)
     return [write.plain(value) for name in wanted if isinstance(value := values[name], Tensor)]
 
 
-def _rewritten(node: onnx.NodeProto, model: Model, values: Mapping[str, Value], examples: Mapping[str, Array], write: Writer) -> list[Value]:
+def _rewritten(
+    node: onnx.NodeProto, model: Model, values: Mapping[str, Value], examples: Mapping[str, Array], write: Writer
+) -> list[Value]:
     if not is_pure(node):
         raise UnsupportedError
     if missing := [name for name in node.input if name and name not in values]:
@@ -93,7 +103,17 @@ def _rewritten(node: onnx.NodeProto, model: Model, values: Mapping[str, Value], 
     example = examples[node.output[0]]
     if node.op_type not in RULES:
         raise UnsupportedError
-    if example.dtype.kind != "f" and node.op_type in ("Add", "Sub", "Mul", "Div", "MatMul", "Neg", "Abs", "ReduceMean", "ReduceSum"):
+    if example.dtype.kind != "f" and node.op_type in (
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "MatMul",
+        "Neg",
+        "Abs",
+        "ReduceMean",
+        "ReduceSum",
+    ):
         raise UnsupportedError("integers")
     results = RULES[node.op_type](Call(node, model, operands, list(map(examples.get, node.input)), example, write))
     return results if isinstance(results, list) else [results]
@@ -112,7 +132,9 @@ def _assembled(write: Writer, inputs: list[Tensor], outputs: list[Tensor], name:
     def port(port_name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
         return port_for(port_name, np.broadcast_to(np.zeros((), write.dtype), shape))
 
-    graph = onnx.helper.make_graph(write.nodes, "network", [], [port(new, y.stored) for new, y in zip(names, outputs, strict=True)])
+    graph = onnx.helper.make_graph(
+        write.nodes, "network", [], [port(new, y.stored) for new, y in zip(names, outputs, strict=True)]
+    )
     used = needed_nodes(Model(onnx.ModelProto(graph=graph), name), names)
     live = {node.name for node in used}
     del graph.node[:]
@@ -121,10 +143,16 @@ def _assembled(write: Writer, inputs: list[Tensor], outputs: list[Tensor], name:
     if not all(np.isfinite(array).all() for array in weights.values()):
         raise error("unconvertible", "the model would need a weight that is not finite", name)
     fed = {key: array for key, array in weights.items() if array.size > LARGE}
-    graph.input.extend([*(port(x.name, x.stored) for x in inputs), *(port_for(key, array) for key, array in fed.items())])
-    graph.initializer.extend(onnx.numpy_helper.from_array(array, key) for key, array in weights.items() if key not in fed)
+    graph.input.extend(
+        [*(port(x.name, x.stored) for x in inputs), *(port_for(key, array) for key, array in fed.items())]
+    )
+    graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, key) for key, array in weights.items() if key not in fed
+    )
     opsets = [onnx.helper.make_opsetid("", write.opset)]
-    proto = onnx.helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="vnnkit", producer_version=vnnkit.__version__)
+    proto = onnx.helper.make_model_gen_version(
+        graph, opset_imports=opsets, producer_name="vnnkit", producer_version=vnnkit.__version__
+    )
     try:
         onnx.checker.check_model(proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as fault:

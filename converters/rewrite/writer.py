@@ -68,7 +68,9 @@ class Writer:
         self._counts: Counter[str] = Counter()
         self._done: dict[object, Tensor] = {}
 
-    def node(self, kind: str, operands: Sequence[Value], shape: Sequence[int], axes: Shape | None = None, **settings: Any) -> Tensor:
+    def node(
+        self, kind: str, operands: Sequence[Value], shape: Sequence[int], axes: Shape | None = None, **settings: Any
+    ) -> Tensor:
         """Operands are taken as they are stored."""
         self._counts[kind] += 1
         name, names = f"{kind.lower()}{self._counts[kind]}", []
@@ -104,7 +106,9 @@ class Writer:
             if any(widths):
                 before, after = (np.full(resized(result.stored, axis, width), value.padding.fill) for width in widths)
                 parts = [part for part in (before, result, after) if math.prod(part.shape)]
-                result = self.node("Concat", parts, resized(result.stored, axis, result.stored[axis] + sum(widths)), axis=axis)
+                result = self.node(
+                    "Concat", parts, resized(result.stored, axis, result.stored[axis] + sum(widths)), axis=axis
+                )
         return replace(value, name=result.name, stored=result.stored, padding=None)
 
     def aligned(self, value: Tensor) -> Tensor:
@@ -116,7 +120,9 @@ class Writer:
             return self.plain(value)
         # Only axes of size one come or go. A leading one stays in front, and the others go last.
         places = iter(axis for axis in value.axes if value.stored[axis] > 1)
-        keys = [next(places) if size > 1 else -1 if not at else len(value.stored) for at, size in enumerate(value.shape)]
+        keys = [
+            next(places) if size > 1 else -1 if not at else len(value.stored) for at, size in enumerate(value.shape)
+        ]
         order = np.argsort(keys, kind="stable").tolist()
         stored = self.restored(value, [value.shape[axis] for axis in order])
         return Tensor.of(stored.name, stored.stored, np.argsort(order).tolist())
@@ -139,7 +145,9 @@ class Writer:
 
     def transpose(self, value: Tensor, axes: Sequence[int]) -> Tensor:
         value = value if value.shape == value.transposed else self.aligned(value)
-        return replace(value, axes=tuple(value.axes[axis] for axis in axes), shape=tuple(value.shape[axis] for axis in axes))
+        return replace(
+            value, axes=tuple(value.axes[axis] for axis in axes), shape=tuple(value.shape[axis] for axis in axes)
+        )
 
     def _transposed(self, value: Tensor) -> Tensor:
         """Moving a run of axes costs the square of its size in weights, so the largest run stays where it is."""
@@ -153,7 +161,9 @@ class Writer:
         sizes = {run[0]: math.prod(value.stored[axis] for axis in run) for run in runs}
         wanted, now = list(sizes), sorted(sizes)
         still, result = wanted.index(max(sizes, key=sizes.__getitem__)), value
-        for run, to_front in [(run, True) for run in wanted[:still][::-1]] + [(run, False) for run in wanted[still + 1 :]]:
+        for run, to_front in [(run, True) for run in wanted[:still][::-1]] + [
+            (run, False) for run in wanted[still + 1 :]
+        ]:
             at = now.index(run)
             before, after = (math.prod(sizes[each] for each in side) for side in (now[:at], now[at + 1 :]))
             if (before if to_front else after) > 1:
@@ -167,14 +177,22 @@ class Writer:
             # onnxruntime has no Conv in float64, but Gemm can swap two axes.
             rows, columns = (before, size * after) if to_front else (before * size, after)
             if rows * columns == before * size * after and (after if to_front else before) == 1:
-                operands: list[Value] = [unit, self.restored(value, (rows, columns))] if to_front else [self.restored(value, (rows, columns)), unit]
+                operands: list[Value] = (
+                    [unit, self.restored(value, (rows, columns))]
+                    if to_front
+                    else [self.restored(value, (rows, columns)), unit]
+                )
                 flag = "transB" if to_front else "transA"
                 return self.node("Gemm", [*operands, np.zeros(1)], (columns, rows), None, **{flag: 1})
         if to_front:
             tall, window = self.restored(value, (1, 1, before * size, after)), [size, 1]
-            return self.node("Conv", [tall, unit[:, None, :, None]], (1, size, before, after), kernel_shape=window, strides=window)
+            return self.node(
+                "Conv", [tall, unit[:, None, :, None]], (1, size, before, after), kernel_shape=window, strides=window
+            )
         thin, pads = self.restored(value, (before, size, after, 1)), [0, size - 1] * 2
-        return self.node("Conv", [thin, unit[None, :, None, ::-1]], (before, 1, after, size), kernel_shape=[1, size], pads=pads)
+        return self.node(
+            "Conv", [thin, unit[None, :, None, ::-1]], (before, 1, after, size), kernel_shape=[1, size], pads=pads
+        )
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:

@@ -48,7 +48,9 @@ def is_pure(node: onnx.NodeProto) -> bool:
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     values = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    return {name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()}
+    return {
+        name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,9 @@ class NodeCall(Generic[V]):
         limits: list[V | Array | None] = []
         for place, name, sign in ((1, "min", -1), (2, "max", 1)):
             limit = self[place] if self.given(place) else np.array(self.attribute(name, math.nan))
-            is_absent = isinstance(limit, np.ndarray) and not (sign * limit.astype(float) < np.finfo(np.float32).max).all()
+            is_absent = (
+                isinstance(limit, np.ndarray) and not (sign * limit.astype(float) < np.finfo(np.float32).max).all()
+            )
             limits.append(None if is_absent else limit)
         return limits
 
@@ -146,7 +150,9 @@ class NodeCall(Generic[V]):
     def positions(self) -> list[Array]:
         """For a node that only moves elements: onnxruntime's results on their positions, counted from 1."""
         kind, node = self.node.op_type, onnx.NodeProto()
-        if kind in ("Resize", "Upsample") and (self.attribute("mode", "nearest") != "nearest" or self.attribute("extrapolation_value")):
+        if kind in ("Resize", "Upsample") and (
+            self.attribute("mode", "nearest") != "nearest" or self.attribute("extrapolation_value")
+        ):
             raise UnsupportedError("a mode other than nearest")
         node.CopyFrom(self.node)
         for attribute in node.attribute:

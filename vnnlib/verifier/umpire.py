@@ -52,12 +52,13 @@ class Umpire:
         self._problem, self._generous = problem, generous
         self.jobs, self.attack, self.check, self.notify = control.jobs, control.attack, control.check, control.notify
         self.doubts: list[str] = []
-        self._misses = 0
+        self._misses, self._best = 0, np.nan
         self._exact_lock = threading.Lock()
         self._random = np.random.default_rng(0)
 
     def report(self, bound: float, parts: int) -> None:
-        self._control.bound, self._control.parts = bound, parts
+        self._control.parts = parts
+        self._control.bound = self._best = np.nan if np.isnan(bound) else float(np.fmax(self._best, bound))
 
     def offer(self, points: Array) -> None:
         for point in points.T:

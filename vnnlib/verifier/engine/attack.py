@@ -103,7 +103,11 @@ class _Attack:
             self._offer(points, cases, np.where(worst < best, worst, np.inf))
             best = np.fmin(best, worst)
             if not step:
-                blurs = {node: values[node.source].std(axis=1, keepdims=True) + 1e-20 for node in graph.nodes if isinstance(node, Unary) and node.activation.cut}
+                blurs = {
+                    node: values[node.source].std(axis=1, keepdims=True) + 1e-20
+                    for node in graph.nodes
+                    if isinstance(node, Unary) and node.activation.cut
+                }
             fading = _BLUR * max(0, 1 - 1.5 * step / effort.steps)
             pressed = (excess >= np.minimum(worst, worst / 2)) * self._scale
             velocity = 0.5 * velocity + np.nan_to_num(graph.gradient(values, pressed, blurs, fading))

@@ -5,19 +5,18 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from vnnkit.verifier.engine.core import Core, Regions
 from vnnkit.verifier.engine.dual import Dual
-from vnnkit.verifier.engine.splitting import NARROWEST, Batch, Splitter
-from vnnkit.verifier.engine.tightening import Care, Rows, bound_rows
 from vnnkit.verifier.engine.problem import FEW_INPUTS, Referee
 from vnnkit.verifier.engine.rounding import Array, size_of
+from vnnkit.verifier.engine.splitting import NARROWEST, Batch, Splitter
 from vnnkit.verifier.engine.threads import drain, pieces
+from vnnkit.verifier.engine.tightening import Care, Rows, bound_rows
 
-_STEPS, _RATE = 6, 0.45
+_FIRST_STEPS, _STEPS, _RATE = 30, 6, 0.45
 _TRIALS = 4
 _SMALL_CORE = 36
 # A smaller batch takes as long as this one.
@@ -108,7 +107,8 @@ class Branching:
         self._spend(batch)
         core, regions = self._core, self._refreshed(batch.regions)
         dual = Dual(core, regions, parameters=batch.parameters)
-        dual.ascend(_STEPS, _RATE, self._referee, goal=0)
+        is_root = not np.isfinite(batch.bound).any()
+        dual.ascend(_FIRST_STEPS if is_root else _STEPS if core.only_relu else 2 * _STEPS, _RATE, self._referee, goal=0)
         bound = dual.checked()
         left = np.flatnonzero(~((bound > 0) | regions.empty()))
         if not len(left):
@@ -152,7 +152,9 @@ class Branching:
                 rows += layer.span.start
                 before = regions._replace(low=low[: layer.span.start], high=high[: layer.span.start]).take(columns)
                 objective = core.matrix[rows, : prefix.matrix.shape[1]].T
-                least, most = bound_rows(prefix, before, Rows(rows, objective, core.bias[rows], core.slack[rows]), Care(), self._referee)
+                least, most = bound_rows(
+                    prefix, before, Rows(rows, objective, core.bias[rows], core.slack[rows]), Care(), self._referee
+                )
                 low[rows, columns] = np.fmax(low[rows, columns], least)
                 high[rows, columns] = np.fmin(high[rows, columns], most)
         return regions._replace(low=low, high=high)
@@ -197,4 +199,3 @@ class Branching:
             gains += list(np.nan_to_num(gain[: len(tried)] * gain[len(tried) :]).reshape(-1, count))
         usable = np.take_along_axis(scores, candidates, axis=0) > 0
         return np.asarray(candidates[np.where(usable, gains, -1).argmax(axis=0), np.arange(count)])
-

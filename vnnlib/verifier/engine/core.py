@@ -118,7 +118,9 @@ class Core:
         total += np.minimum(direct * regions.lower, direct * regions.upper).sum(axis=0)
         for layer in self.layers:
             later, columns = slice(layer.span.stop, None), self.columns(layer)
-            weights = self.matrix[later, columns].T @ multipliers[later] + (0 if objective is None else objective[columns])
+            weights = self.matrix[later, columns].T @ multipliers[later] + (
+                0 if objective is None else objective[columns]
+            )
             low, high, tilt = regions.low[layer.span], regions.high[layer.span], multipliers[layer.span]
             total += layer.activation.floor(weights, tilt, low, high).sum(axis=0)
         low, high, tilt = regions.low[self.neurons :], regions.high[self.neurons :], multipliers[self.neurons :]
@@ -130,7 +132,9 @@ class Core:
         matrix = self.rough_matrix
         rows = self.direct.forward(points.astype(matrix.dtype)) + self.bias[:, None].astype(matrix.dtype)
         for layer in self.layers:
-            rows[layer.span.stop :] += matrix[layer.span.stop :, self.columns(layer)] @ layer.activation.value(rows[layer.span])
+            rows[layer.span.stop :] += matrix[layer.span.stop :, self.columns(layer)] @ layer.activation.value(
+                rows[layer.span]
+            )
         return np.asarray(rows[self.neurons :])
 
     def regions(self, problem: Problem) -> Regions:

@@ -57,7 +57,11 @@ class Dual:
             multipliers[layer.span], constant = lines.pull(weight, self.parameters[layer.span])
             total += constant
         direct = self.weights[: core.inputs]
-        np.add(core.direct.backward(multipliers), 0 if self._objective is None else self._objective[: core.inputs], out=direct)
+        np.add(
+            core.direct.backward(multipliers),
+            0 if self._objective is None else self._objective[: core.inputs],
+            out=direct,
+        )
         if self._centre.shape[1] == 1:
             total += self._centre[:, 0] @ direct - self._radius[:, 0] @ np.abs(direct)
         else:

@@ -180,7 +180,9 @@ class Graph:
                 values[node] = disturb(node, values)
         return values
 
-    def gradient(self, values: Mapping[Node, Array], weights: Array, blurs: Mapping[Node, Array], share: float) -> Array:
+    def gradient(
+        self, values: Mapping[Node, Array], weights: Array, blurs: Mapping[Node, Array], share: float
+    ) -> Array:
         """Of the weighted sum of the outputs, where `evaluate` gave these values. Kinks are as wide as `share * blurs`."""
         pulled = {self.output: weights}
         for node in reversed(self.nodes):

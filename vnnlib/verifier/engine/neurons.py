@@ -6,7 +6,6 @@ from vnnkit.verifier.engine.attack import attack
 from vnnkit.verifier.engine.branching import Branching
 from vnnkit.verifier.engine.core import Core
 from vnnkit.verifier.engine.dual import Dual
-from vnnkit.verifier.engine.graph import Node
 from vnnkit.verifier.engine.problem import Problem, Referee
 from vnnkit.verifier.engine.reduction import reduce_graph
 from vnnkit.verifier.engine.rounding import Array
@@ -14,10 +13,10 @@ from vnnkit.verifier.engine.threads import pieces, spread
 from vnnkit.verifier.engine.tightening import Care, tighten_root
 
 _BATCH_CELLS = 1_000_000
-_LEVELS = (Care(4), Care(5, 4), Care(5, 12), Care(5, 24), Care(5, 48))
+_LEVELS = (Care(4), Care(5, 4), Care(5, 10), Care(5, 24), Care(5, 48))
 # Where a level lifts the bound by this share, errors compound from layer to layer, and every neuron matters.
 _COMPOUNDING = 0.22
-_MOST_IMPORTANT, _LAST_SELECTIVE = 100, 2
+_MOST_CASES, _LAST_SELECTIVE = 100, 2
 # Work is counted in multiplications, of which a core does some 20 in a nanosecond.
 _CHEAP, _PER_NANOSECOND = 2e10, 20
 _ATTACK_SHARE = 0.05
@@ -39,18 +38,22 @@ def open_cases(problem: Problem, core: Core, steps: int, referee: Referee) -> tu
 
 def search_neurons(problem: Problem, core: Core, referee: Referee) -> None:
     problem, bound = open_cases(problem, core, 20, referee)
-    compounds = False
-    import time, os; t=time.time()
+    compounds = True
     for level, care in enumerate(_LEVELS):
-        if os.environ.get("DEBUG"): print(f"   {time.time()-t:.1f} {len(problem)} {[len(l.neurons) for l in core.layers]} {bound:.3f}",flush=True)
         if not len(problem):
             return
         care, chosen = care if core.only_relu else care._replace(steps=3 * care.steps), np.ones(core.neurons, bool)
-        if level and not compounds and _work(core, chosen, care) > _CHEAP:
+        # Only ReLUs drop out as their bounds shrink, which is what makes thorough work affordable.
+        affordable = _CHEAP * 3**level
+        if (
+            level
+            and not (compounds and (core.only_relu or level == 1))
+            and (full := _work(core, chosen, care)) > affordable
+        ):
             if level > _LAST_SELECTIVE:
                 break
-            chosen = _important(problem, core, _MOST_IMPORTANT // level, referee)
-        work = min(_work(core, chosen, care), _CHEAP * 3**level)
+            chosen = _important(problem, core, int(core.neurons * affordable / full) + 1, referee)
+        work = min(_work(core, chosen, care), affordable)
         if referee.attack:
             attack(problem, referee, max(_ATTACK_SHARE * work / _PER_NANOSECOND, 10 * core.cost), level + 1)
         if _branch(problem, core, referee, work):
@@ -60,7 +63,7 @@ def search_neurons(problem: Problem, core: Core, referee: Referee) -> None:
         else:
             tighten_root(core, chosen, care, referee)
         problem, better = open_cases(problem, core, 40, referee)
-        compounds, bound = better > (1 - _COMPOUNDING) * bound, better
+        compounds, bound = compounds and better > (1 - _COMPOUNDING) * bound, better
     if len(problem):
         if referee.attack:
             attack(problem, referee, 100 * core.cost, len(_LEVELS) + 1)
@@ -80,8 +83,10 @@ def _branch(problem: Problem, core: Core, referee: Referee, work: float) -> bool
 
 def _important(problem: Problem, core: Core, count: int, referee: Referee) -> Array:
     """The neurons whose upper relaxations cost the open cases most."""
-    dual = Dual(core, core.regions(problem.take(np.arange(min(len(problem), _MOST_IMPORTANT)))))
+    dual = Dual(core, core.regions(problem.take(np.arange(min(len(problem), _MOST_CASES)))))
     dual.ascend(20, 0.5, referee)
-    losses = (np.maximum(-dual.weights[core.inputs :], 0) * np.concatenate([lines.gap() for lines in dual.relaxations])).sum(axis=1)
+    losses = (
+        np.maximum(-dual.weights[core.inputs :], 0) * np.concatenate([lines.gap() for lines in dual.relaxations])
+    ).sum(axis=1)
     losses[core.layers[0].span] = 0
     return np.asarray(losses > np.sort(losses)[-count - 1 :][0])

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.engine.core import Core, Layer, Regions
-from vnnkit.verifier.engine.tightening import Care, Rows, bound_rows
 from vnnkit.verifier.engine.graph import Affine, Graph, Node, Range, Unary, add_to, ancestors, input_range
 from vnnkit.verifier.engine.problem import Referee
-from vnnkit.verifier.engine.rounding import TINY, Array, gamma, size_of, widened
-from vnnkit.verifier.engine.threads import pieces, spread
+from vnnkit.verifier.engine.rounding import TINY, Array, gamma, size_of
+from vnnkit.verifier.engine.threads import spread
+from vnnkit.verifier.engine.tightening import Care, Rows, bound_rows
 
 # Past this many cells, further neurons are replaced by their bands, which is sound but looser.
 _MOST_CELLS = 60_000_000
@@ -88,7 +88,9 @@ class _Reduction:
             room -= len(keep)
             return rows.take(keep)
 
-        parts = spread(tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, self._care), self._referee)
+        parts = spread(
+            tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, self._care), self._referee
+        )
         self._entering[node] = (low, high)
         self._ranges[node.source] = source._replace(lower=low, upper=high)
         slope, offset, radius = node.activation.band(low, high)

@@ -91,7 +91,10 @@ class Curved:
     def gap(self) -> Array:
         """Roughly, from how far the chord misses at a quarter and at three quarters."""
         middle, value = (self._low + self._high) / 2, self._activation.value
-        quarters = [value((middle + end) / 2) - (3 * value(end) + value(other)) / 4 for end, other in ((self._low, self._high), (self._high, self._low))]
+        quarters = [
+            value((middle + end) / 2) - (3 * value(end) + value(other)) / 4
+            for end, other in ((self._low, self._high), (self._high, self._low))
+        ]
         return np.asarray(np.abs(quarters[0]) + np.abs(quarters[1]))
 
 

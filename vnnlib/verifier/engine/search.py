@@ -1,18 +1,15 @@
 """Choosing, from the structure of a problem, how to search it."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from vnnkit.verifier.engine.attack import attack
-from vnnkit.verifier.engine.neurons import open_cases, search_neurons
 from vnnkit.verifier.engine.core import Core
-from vnnkit.verifier.engine.dual import Dual
+from vnnkit.verifier.engine.neurons import open_cases, search_neurons
 from vnnkit.verifier.engine.problem import FEW_INPUTS, Leaf, Problem, Referee
 from vnnkit.verifier.engine.reduction import UnboundedError, reduce_graph
-from vnnkit.verifier.engine.threads import pieces, spread
 
 _TINY_CORE, _TINY_CASES = 12, 64
 _LARGEST_COMPILED_CORE = 6000

@@ -49,7 +49,9 @@ class Splitter:
         if dual.entering is not None and core.only_relu:
             least, most = low.astype(gaps.dtype), high.astype(gaps.dtype)
             at = np.clip(dual.entering[: core.neurons], least, most)
-            losses = _GAP * losses + np.maximum(-weights, 0) * (most * (at - least) / (most - least) - np.maximum(at, 0))
+            losses = _GAP * losses + np.maximum(-weights, 0) * (
+                most * (at - least) / (most - least) - np.maximum(at, 0)
+            )
         return np.asarray(np.fmax(losses, 1e-30) * splittable)
 
     def halves(self, batch: Batch, choice: Array) -> Batch:

@@ -8,8 +8,8 @@ from vnnkit.verifier.engine.core import Core, Regions
 from vnnkit.verifier.engine.dual import Dual
 from vnnkit.verifier.engine.problem import Referee
 from vnnkit.verifier.engine.rounding import Array, widened
-from vnnkit.verifier.engine.threads import pieces, spread
 from vnnkit.verifier.engine.splitting import Batch, Splitter
+from vnnkit.verifier.engine.threads import pieces, spread
 
 _STEPS_AFTER_SPLIT = 3
 _MOST_ROWS, _FOREST_CELLS = 96, 5_000_000
@@ -51,7 +51,9 @@ class Rows(NamedTuple):
         return Rows(self.elements[chosen], self.matrix[:, chosen], self.bias[chosen], self.slack[chosen])
 
 
-def bound_rows(core: Core, regions: Regions, rows: Rows, care: Care, referee: Referee, kinked: bool = False) -> tuple[Array, Array]:
+def bound_rows(
+    core: Core, regions: Regions, rows: Rows, care: Care, referee: Referee, kinked: bool = False
+) -> tuple[Array, Array]:
     """Proved bounds, with one region for all rows or one for each. A search needs one for all.
 
     If the rows are `kinked` at zero, one that is shown not to cross it needs no more work.
@@ -72,7 +74,9 @@ def tighten_root(core: Core, chosen: Array, care: Care, referee: Referee) -> Non
     for layer, prefix in zip(core.layers[1:], core.prefixes[1:], strict=True):
 
         def tighten(neurons: Array, prefix: Core = prefix, kinked: bool = layer.activation.cut is not None) -> None:
-            rows = Rows(neurons, core.matrix[neurons, : prefix.matrix.shape[1]].T, core.bias[neurons], core.slack[neurons])
+            rows = Rows(
+                neurons, core.matrix[neurons, : prefix.matrix.shape[1]].T, core.bias[neurons], core.slack[neurons]
+            )
             least, most = bound_rows(prefix, prefix.root, rows, care, referee, kinked)
             low[neurons], high[neurons] = np.maximum(low[neurons], least), np.minimum(high[neurons], most)
 
@@ -96,7 +100,11 @@ class _Forest:
         places = np.concatenate([reused, self._used + np.arange(len(owners) - len(reused))])
         self._used += len(owners) - len(reused)
         scores = self._splitter.scores(dual, regions)
-        self._low[places], self._high[places], self._parameters[places] = regions.low.T, regions.high.T, dual.parameters.T
+        self._low[places], self._high[places], self._parameters[places] = (
+            regions.low.T,
+            regions.high.T,
+            dual.parameters.T,
+        )
         self._bound[places], self._owner[places] = floor, owners
         self._choice[places] = np.where(scores.max(axis=0) > 0, scores.argmax(axis=0), -1)
 
@@ -120,7 +128,9 @@ class _Forest:
         return self._floors()
 
     def _split(self, chosen: Array, referee: Referee) -> None:
-        low, high, parameters = (np.ascontiguousarray(each[chosen].T) for each in (self._low, self._high, self._parameters))
+        low, high, parameters = (
+            np.ascontiguousarray(each[chosen].T) for each in (self._low, self._high, self._parameters)
+        )
         parents = Batch(self._core.root._replace(low=low, high=high), parameters, self._bound[chosen])
         halves, owners = self._splitter.halves(parents, self._choice[chosen]), np.tile(self._owner[chosen], 2)
         dual = Dual(self._core, halves.regions, self._objective.take(owners, axis=1), halves.parameters)

@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
+from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.engine import activations
 from vnnkit.verifier.engine.activations import EXP, LOG, RELU, SQUARE, STEP, TRUNCATE, Activation
-from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.lowering.builder import Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
 
