@@ -12,7 +12,7 @@ from vnnkit.conformance.task import Settings, Solver, Task
 from vnnkit.conformance.tools import Tool
 from vnnkit.conformance.worker import Worker
 from vnnkit.diagnostics import VnnkitError, error
-from vnnkit.verifier.control import METHODS, usable_cores
+from vnnkit.verifier.control import neurons_to_split, usable_cores
 
 Notify = Callable[[str], None]
 
@@ -23,8 +23,7 @@ _FIRST_SECONDS, _FIRST_SHARE = 1.0, 0.1
 def check_options(settings: Settings, jobs: int | None) -> None:
     if (jobs is not None and jobs < 1) or (settings.timeout is not None and not settings.timeout > 0):
         raise error("bad-argument", "`jobs` and `timeout` must be positive")
-    if settings.method not in METHODS:
-        raise error("bad-argument", f"the method must be one of {', '.join(METHODS)}, not {settings.method}")
+    neurons_to_split(settings.method, 0)
     if settings.tool and settings != Settings(settings.timeout, settings.tool):
         raise error("bad-argument", "`--method`, `--no-attack` and `--safe-region` are options of our own verifier")
 

@@ -6,12 +6,32 @@ from typing import Any
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "conformance.audit": ["audit"],
+    "conformance.check": ["check"],
+    "conformance.convert": ["convert", "convert_query"],
+    "conformance.properties": ["Ball", "make_property"],
+    "conformance.publish": ["convert_benchmark"],
+    "conformance.run": ["run"],
+    "conformance.scaffold": ["new_benchmark", "new_tool"],
+    "conformance.suite": ["suite"],
+    "converters.convert": ["compare_models", "convert_model"],
+    "converters.formats": ["Format"],
+    "converters.source": ["Reading", "Source"],
     "diagnostics": ["Finding", "VnnkitError"],
+    "plots": ["plot_losses", "plot_reach"],
     "query.builder": ["Property", "all_of", "any_of"],
     "query.linear": ["read_vnnlib_simple"],
     "query.printer": ["format_query"],
     "query.read": ["parse_query", "read_query"],
     "query.tree": ["Query"],
+    "training.acc": ["acc"],
+    "training.recipe": ["Recipe"],
+    "training.train": ["train"],
+    "verifier.reach": ["ReachableSet", "reach"],
+    "verifier.sets": ["Star"],
+    "verifier.supports": ["supports"],
+    "verifier.verdict": ["Sat", "TimedOut", "Unknown", "Unsat"],
+    "verifier.verify": ["verify"],
     "witness.judge": ["validate"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -5,8 +5,18 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+from vnnkit.diagnostics import error
 
 METHODS = ("auto", "complete", "mixed", "over-approx")
+
+
+def neurons_to_split(method: str, refine: int) -> int | None:
+    """In each layer, or None to choose the search freely."""
+    if method not in METHODS or refine < 0:
+        raise error("bad-argument", f"the method must be one of {', '.join(METHODS)}, and `refine` not negative")
+    return {"auto": None, "complete": 2**62, "mixed": refine, "over-approx": 0}[method]
 
 
 def usable_cores() -> int:
@@ -35,6 +45,10 @@ class Control:
     def check(self) -> None:
         if self.seconds_left() < 0:
             raise StoppedError
+
+    def as_referee(self) -> Any:
+        """For work that only needs its threads and its deadline."""
+        return self
 
     def state(self) -> str:
         """How far the search has come."""

@@ -16,7 +16,7 @@ from vnnkit.files import PathLike
 from vnnkit.instance import Networks, open_instance
 from vnnkit.query.lints import lints
 from vnnkit.query.tree import Query
-from vnnkit.verifier.control import METHODS, Control, StoppedError, usable_cores
+from vnnkit.verifier.control import Control, StoppedError, neurons_to_split, usable_cores
 from vnnkit.verifier.solve import solve
 from vnnkit.verifier.verdict import TimedOut, Verdict
 
@@ -53,11 +53,9 @@ def verify(
     `refine` is the number of neurons a layer that the method `mixed` splits. `progress` gets a line now and then.
     """
     started = time.monotonic()
-    if method not in METHODS:
-        raise error("bad-argument", f"the method must be one of {', '.join(METHODS)}, not {method}")
-    if refine < 0 or (jobs is not None and jobs < 1) or (timeout is not None and not timeout >= 0):
-        raise error("bad-argument", "`jobs` must be positive, and `timeout` and `refine` not negative")
-    refined = {"auto": None, "complete": 2**62, "mixed": refine, "over-approx": 0}[method]
+    refined = neurons_to_split(method, refine)
+    if (jobs is not None and jobs < 1) or (timeout is not None and not timeout >= 0):
+        raise error("bad-argument", "`jobs` must be positive, and `timeout` not negative")
     deadline = math.inf if timeout is None else started + timeout
     control = Control(deadline, jobs or usable_cores(), attack, refined, progress)
     outcome: Future[Verdict] = Future()

@@ -62,11 +62,11 @@ class Reachability:
             upper = np.concatenate([upper, *(image[1][:, 0] for image in images)])
         self.program = LinearProgram(lower, upper)
 
-    def stars(self) -> Iterator[Star]:
-        """Stars whose last rows, together, cover the outputs on the region."""
+    def stars(self, constraints: tuple[Halfspace, ...] = ()) -> Iterator[Star]:
+        """Stars whose last rows, together, cover the outputs on the region, within these constraints."""
         core, rows = self._core, len(self._core.bias)
         basis = np.zeros((rows, len(self.program.lower)))
-        stack = [Star(basis, np.zeros(rows), np.zeros(rows), self._region.low[:, 0], self._region.high[:, 0])]
+        stack = [Star(basis, np.zeros(rows), np.zeros(rows), self._region.low[:, 0], self._region.high[:, 0], constraints)]
         while stack:
             self._referee.check()
             star = stack.pop()
@@ -76,6 +76,14 @@ class Reachability:
                 yield star
             else:
                 stack += self._step(star)
+
+    def fences(self, regions: Regions) -> tuple[Halfspace, ...]:
+        """The limits that all these regions put on outputs which depend on inputs alone."""
+        core, loosest = self._core, regions.high.max(axis=1)
+        rows = np.flatnonzero(~core.matrix[:, core.inputs :].any(axis=1) & (loosest < core.root.high[:, 0]))
+        basis = np.pad(core.matrix[rows, : core.inputs], ((0, 0), (0, len(self.program.lower) - core.inputs)))
+        star = Star(basis, core.bias[rows], core.slack[rows], loosest, loosest)
+        return tuple(star.below(place, loosest[row]) for place, row in enumerate(rows))
 
     def _entered(self, star: Star, span: slice) -> Star:
         core, known = self._core, slice(span.start)
@@ -151,7 +159,7 @@ def search_stars(core: Core, regions: Regions, refined: Array, referee: Referee)
     reachability = Reachability(core, region, refined, referee)
     program, proved = reachability.program, True
     limited = regions.high[outputs] < core.root.high[outputs]
-    for star in reachability.stars():
+    for star in reachability.stars(reachability.fences(regions)):
         least = np.array([program.box_floor(row) for row in star.basis[outputs]]) + (star.centre - star.error)[outputs]
         for case in np.flatnonzero(~(least[:, None] > regions.high[outputs]).any(axis=0)):
             referee.check()

@@ -1,0 +1,1 @@
+"""Training networks, also until their properties are proved, and the cruise control study."""

@@ -1,0 +1,93 @@
+"""Training data from CSV, `.npz` and IDX files."""
+
+import io
+import math
+import re
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vnnkit.diagnostics import error
+from vnnkit.files import PathLike, locate, plain_name, read_bytes
+from vnnkit.query.tree import Array
+from vnnkit.tables import finite_numbers, read_numbers
+
+_NAMES = (("x", "y"), ("x_train", "y_train"), ("inputs", "targets"), ("inputs", "outputs"), ("images", "labels"), ("data", "labels"), ("arr_0", "arr_1"))
+_IDX_TYPES = {8: ">u1", 9: ">i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+DataLike = PathLike | tuple[ArrayLike, ArrayLike]
+
+
+@dataclass(frozen=True)
+class Data:
+    """A sample a row, in both."""
+
+    inputs: Array
+    targets: Array
+
+
+def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> Data:
+    """In a table, `targets` names or numbers the columns to learn; by default, those after the first `width`."""
+    name = "<data>" if isinstance(source, tuple) else str(source)
+    if isinstance(source, tuple):
+        inputs, wanted = (finite_numbers(np.asarray(each), name) for each in source)
+    elif plain_name(source).suffix.lower() == ".npz":
+        inputs, wanted = _npz(source)
+    elif Path(source).is_dir() or re.search(r"idx\d", plain_name(source).name):
+        inputs, wanted = _idx_pair(Path(source))
+    else:
+        inputs, wanted = _table(source, targets, width)
+    if not inputs.ndim or not wanted.ndim or len(inputs) != len(wanted):
+        raise error("bad-argument", f"the inputs have the shape {list(inputs.shape)}, and the targets {list(wanted.shape)}", name)
+    return Data(inputs[:, None] if inputs.ndim == 1 else inputs, wanted.reshape(len(wanted), -1))
+
+
+def _table(path: PathLike, targets: Sequence[str], width: int) -> tuple[Array, Array]:
+    table, header = read_numbers(path)
+    count, names = table.shape[-1] if table.ndim == 2 else 0, [name.lower() for name in header]
+    columns = []
+    for target in map(str, targets):
+        if target.lower() not in names and not (re.fullmatch(r"-?\d{1,9}", target) and -count <= int(target) < count):
+            raise error("bad-argument", f"there is no column `{target}` among {', '.join(header) or f'0 to {count - 1}'}", path)
+        columns.append(names.index(target.lower()) if target.lower() in names else int(target) % count)
+    columns = columns or list(range(width, count))
+    if not 0 < len(columns) == count - width:
+        raise error("bad-argument", f"this table has {count} columns, and the network takes {width} inputs besides the targets", path)
+    return np.delete(table, columns, axis=1), table[:, columns]
+
+
+def _npz(path: PathLike) -> tuple[Array, Array]:
+    try:
+        with np.load(io.BytesIO(read_bytes(path))) as archive:
+            keys = {key.lower(): key for key in archive}
+            if (pair := next((pair for pair in _NAMES if keys.keys() >= set(pair)), None)) is None:
+                raise error("unreadable", f"expected the arrays `x` and `y`, found {', '.join(archive) or 'none'}", path)
+            return finite_numbers(archive[keys[pair[0]]], path), finite_numbers(archive[keys[pair[1]]], path)
+    except (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile) as fault:
+        raise error("unreadable", f"this is not an .npz file of numbers: {fault}", path) from None
+
+
+def _idx_pair(path: Path) -> tuple[Array, Array]:
+    """The images, or their folder. The labels lie beside them, named as MNIST's are."""
+    if path.is_dir():
+        if not (found := sorted(path.glob("*images*idx3*"), key=lambda each: ("train" not in each.name, each.name))):
+            raise error("unreadable", "there is no file like train-images-idx3-ubyte in this folder", path)
+        path = found[0]
+    labels = path.with_name(plain_name(path).name.replace("images", "labels").replace("idx3", "idx1"))
+    if locate(labels) == locate(path):
+        raise error("bad-argument", "give the file of images; its labels are found beside it", path)
+    return _idx(path), _idx(labels)
+
+
+def _idx(path: Path) -> Array:
+    data = read_bytes(path)
+    if len(data) < 4 or data[:2] != b"\0\0" or data[2] not in _IDX_TYPES or len(data) < (start := 4 + 4 * data[3]):
+        raise error("unreadable", "this is not an IDX file", path)
+    shape, dtype = np.frombuffer(data, ">u4", data[3], 4).tolist(), np.dtype(_IDX_TYPES[data[2]])
+    if math.prod(shape) * dtype.itemsize != len(data) - start:
+        raise error("unreadable", f"this IDX file declares the shape {shape}, but has {len(data) - start:,} bytes of data", path)
+    return finite_numbers(np.frombuffer(data, dtype, offset=start).reshape(shape).astype(dtype.newbyteorder("=")), path)

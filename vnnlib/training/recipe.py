@@ -1,0 +1,81 @@
+"""How a network is trained, and what comes of it."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from vnnkit.diagnostics import error
+
+if TYPE_CHECKING:
+    import onnx
+
+CHOICES = {"task": ("auto", "regression", "classification"), "optimiser": ("adam", "sgd"), "schedule": ("plateau", "step", "none")}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`test` is a share of all the data, and `validation` of the rest.
+
+    The rate is multiplied by `decay` after `patience` epochs without a better validation loss or, on the step
+    schedule, every `patience` epochs. Training ends after `early_stop` such epochs, unless that is 0.
+    `standardise` centres and scales the data for a new network, and folds that into its first and last layers.
+    """
+
+    task: str = "auto"
+    epochs: int = 50
+    batch: int = 64
+    optimiser: str = "adam"
+    rate: float = 0.003
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    schedule: str = "plateau"
+    patience: int = 3
+    decay: float = 0.3
+    early_stop: int = 12
+    validation: float = 0.2
+    test: float = 0.2
+    standardise: bool = True
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        valid = {name: getattr(self, name) in choices for name, choices in CHOICES.items()}
+        valid |= {name: getattr(self, name) >= 1 for name in ("epochs", "batch", "patience")}
+        valid |= {name: 0 <= getattr(self, name) < 1 for name in ("momentum", "validation", "test")}
+        valid |= {name: 0 <= getattr(self, name) < 2**63 for name in ("weight_decay", "early_stop", "seed")}
+        valid |= {"rate": 0 < self.rate < math.inf, "decay": 0 < self.decay < 1}
+        for name in (name for name in valid if not valid[name]):
+            raise error("bad-argument", f"`{name}` cannot be {getattr(self, name)}")
+
+
+@dataclass(frozen=True)
+class Score:
+    """`loss` is the mean squared error in the data's own units, or the cross-entropy."""
+
+    loss: float
+    accuracy: float | None = None
+
+    def __str__(self) -> str:
+        return f"mean squared error {self.loss:.4g}" if self.accuracy is None else f"accuracy {self.accuracy:.2%}"
+
+
+@dataclass(frozen=True)
+class Training:
+    """`score` is on the test split or, without one, on the data that there is.
+
+    With properties, `verdicts` has the verifier's answer to each, and `plain` is the training before they came in.
+    """
+
+    proto: "onnx.ModelProto" = field(repr=False)
+    score: Score
+    losses: dict[str, list[float]]
+    error: float
+    verdicts: dict[str, str] = field(default_factory=dict)
+    plain: "Training | None" = None
+
+    @property
+    def ok(self) -> bool:
+        return all(verdict == "unsat" for verdict in self.verdicts.values())
+
+    def to_json(self) -> dict[str, Any]:
+        scores = {"test": asdict(self.score), "unconstrained": self.plain and asdict(self.plain.score)}
+        return {"ok": self.ok, **scores, "losses": self.losses, "export_error": self.error, "verdicts": self.verdicts}
