@@ -1,0 +1,124 @@
+import json
+
+import h5py
+import keras
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+from keras import layers
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+import vnnkit
+from operator_cases import normal
+from support import DATA, codes, needs_data, predict
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+IMAGE = (1, 6, 7, 3)
+
+
+def chain(*steps):
+    def apply(x):
+        for step in steps:
+            x = step(x)
+        return x
+
+    return apply
+
+
+def keras_resnet(x):
+    x = layers.Normalization(mean=[0.5, 0.4, 0.3], variance=[0.2, 0.3, 0.1])(layers.Rescaling(0.5)(x))
+    x = layers.Conv2D(4, 3, padding="same", activation="relu")(x)
+    x = layers.Add()([x, layers.ReLU(6.0)(layers.BatchNormalization()(layers.DepthwiseConv2D(3, padding="same")(x)))])
+    return layers.Dense(2)(layers.GlobalAveragePooling2D()(x))
+
+
+KERAS = {
+    "mlp": lambda: chain(layers.Flatten(), layers.Dense(8, "relu"), layers.Dropout(0.5), layers.Dense(3, "softmax")),
+    "cnn": lambda: chain(
+        *(layers.ZeroPadding2D(((0, 1), (2, 0))), layers.Conv2D(4, 2, 2, "same"), layers.BatchNormalization(), layers.LeakyReLU(0.2)),
+        *(layers.MaxPooling2D(2, padding="same"), layers.AveragePooling2D(2, 1), layers.Flatten(), layers.Dense(2)),
+    ),
+    "resnet": lambda: keras_resnet,
+    "activations": lambda: lambda x: layers.Concatenate()([layers.Activation(name)(x) for name in ("elu", "celu", "sigmoid", "tanh")]),
+    "shapes": lambda: lambda x: layers.Dense(2)(layers.Reshape((21, 6))(keras.ops.expand_dims(layers.Subtract()([x, layers.ReLU()(x)]), 1))),
+}
+
+
+def assert_same(proto, function):
+    onnx.checker.check_model(proto, full_check=True)
+    assert vnnkit.check(proto).findings == []
+    x = normal(*IMAGE).astype(np.float32)
+    np.testing.assert_allclose(predict(proto, x), function(x), rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("suffix", [None, ".keras", ".h5"])
+@pytest.mark.parametrize("name", KERAS)
+def test_keras(tmp_path, name, suffix):
+    if name == "shapes" and suffix == ".h5":
+        pytest.skip("Keras cannot reload its own operations from HDF5")
+    model = keras.Model(first := keras.Input(IMAGE[1:]), KERAS[name]()(first))
+    for weight in model.weights:
+        weight.assign(np.abs(normal(*weight.shape)) + 0.5 if "variance" in weight.name else normal(*weight.shape) / 2)
+    if suffix:
+        model.save(tmp_path / f"m{suffix}")
+    assert_same(vnnkit.convert(tmp_path / f"m{suffix}" if suffix else model).proto, lambda x: model.predict(x, verbose=0))
+
+
+def test_a_sequential_model_as_keras_2_saved_it(tmp_path):
+    kernel, bias = normal(2, 2, 3, 1).astype(np.float32), normal(3).astype(np.float32)
+    settings = {"name": "d", "batch_input_shape": [None, *IMAGE[1:]], "kernel_size": [2, 2], "groups": 1, "dtype": "float32"}
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        content = {"name": "s", "layers": [{"class_name": "DepthwiseConv2D", "config": settings}]}
+        file.attrs.update(keras_version="2.9.0", model_config=json.dumps({"class_name": "Sequential", "config": content}))
+        file["model_weights/d/d/depthwise_kernel:0"], file["model_weights/d/d/bias:0"] = kernel, bias
+        file["model_weights"].attrs["layer_names"] = ["d"]
+        file["model_weights/d"].attrs["weight_names"] = ["d/depthwise_kernel:0", "d/bias:0"]
+    assert_same(vnnkit.convert(tmp_path / "m.h5").proto, lambda x: tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "VALID").numpy() + bias)
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_lambda_layer_needs_trust(tmp_path, suffix):
+    keras.Sequential([keras.Input((2,)), layers.Lambda(lambda x: 2 * x, output_shape=(2,))]).save(path := tmp_path / f"m{suffix}")
+    with pytest.raises(vnnkit.VnnkitError) as refusal:
+        vnnkit.convert(path)
+    assert codes(refusal.value.findings) == ["untrusted"]
+    assert predict(vnnkit.convert(path, trust=True).proto, [1, 2]).tolist() == [[2, 4]]
+
+
+class Net(tf.Module):
+    def __init__(self, name):
+        super().__init__()
+        shapes = {"kernel": (2, 2, 3, 3), "dense": (126, 4), "head": (3, 2), "scale": (3,), "mean": (3,)}
+        self.w, self.kind = {key: tf.Variable(normal(*shape).astype(np.float32)) for key, shape in shapes.items()}, name
+
+    @tf.function(input_signature=[tf.TensorSpec((None, *IMAGE[1:]))])
+    def __call__(self, x):
+        w = self.w
+        if self.kind == "mlp":
+            return tf.nn.softmax(tf.nn.elu(tf.reshape(x, (-1, 126)) @ w["dense"]))
+        if self.kind == "cnn":
+            x = tf.nn.conv2d(tf.pad(x, [[0, 0], [0, 1], [2, 0], [0, 0]]), w["kernel"], 2, "SAME")
+            x = tf.nn.leaky_relu(tf.nn.batch_normalization(x, w["mean"], w["scale"] ** 2 + 0.5, w["mean"], w["scale"], 1e-3))
+            return tf.nn.avg_pool2d(tf.nn.max_pool2d(x, 2, 2, "SAME"), 2, 1, "SAME")
+        if self.kind == "resnet":
+            x = (x - w["mean"]) / (w["scale"] ** 2 + 0.5)
+            return tf.reduce_mean(x + tf.nn.relu6(tf.nn.conv2d(x, w["kernel"], 1, "SAME")), [1, 2]) @ w["head"]
+        return tf.expand_dims(tf.concat([tf.nn.lrn(x, 1, 2.0, 0.1, 0.75), tf.sigmoid(x) - tf.tanh(x)], 3), 1)
+
+
+@pytest.mark.parametrize("form", ["live", "saved", "frozen"])
+@pytest.mark.parametrize("name", ["mlp", "cnn", "resnet", "others"])
+def test_tensorflow(tmp_path, name, form):
+    source = net = Net(name)
+    if form == "saved":
+        tf.saved_model.save(net, str(source := tmp_path / "saved"))
+    elif form == "frozen":
+        frozen = convert_variables_to_constants_v2(net.__call__.get_concrete_function())
+        (source := tmp_path / "m.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
+    assert_same(vnnkit.convert(source).proto, lambda x: net(x).numpy())
+
+
+@needs_data
+def test_a_published_frozen_graph_is_the_same_network_as_its_onnx_twin():
+    assert vnnkit.compare_models(vnnkit.convert(DATA / "nnet" / "TestNetwork2.pb").proto, DATA / "nnet" / "TestNetwork2.onnx").ok
