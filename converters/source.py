@@ -59,14 +59,16 @@ def fixed_shape(name: str, declared: Sequence[int | None] | None, reading: Readi
 
 
 def with_weights(proto: onnx.ModelProto, name: str, weights: Mapping[str, Array] | None = None) -> Model:
-    """The model with its large weights, and these, fed from outside. The proto is left as it is."""
-    graph, fed = proto.graph, dict(weights or {})
+    """The model with these weights too, and with all large ones fed from outside. The proto is left as it is."""
+    graph, given = proto.graph, weights or {}
+    fed = {key: array for key, array in given.items() if array.size > LARGE}
     fed |= {t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer if np.prod(t.dims) > LARGE}
     small = [tensor for tensor in graph.initializer if tensor.name not in fed]
+    small += [onnx.numpy_helper.from_array(array, key) for key, array in given.items() if key not in fed]
     known = {*fed, *(tensor.name for tensor in small)}
     inputs = [value for value in graph.input if value.name not in known] + [port_for(key, fed[key]) for key in fed]
     slim = onnx.helper.make_graph(graph.node, "network", inputs, graph.output, small)
-    fields = {"opset_import": proto.opset_import, "functions": proto.functions}
+    fields = {name: getattr(proto, name) for name in ("opset_import", "functions", "producer_name", "producer_version")}
     return Model(onnx.ModelProto(graph=slim, ir_version=min(max(proto.ir_version, 4), 10), **fields), name, fed=fed)
 
 

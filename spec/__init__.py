@@ -34,8 +34,12 @@ def rules() -> dict[str, Rule]:
     return {code: Rule(code, **fields) for code, fields in _table("rules").items()}
 
 
+def operator_groups() -> dict[str, list[str]]:
+    return dict(_table("standard")["operators"])
+
+
 def table_operators() -> list[str]:
-    return [operator for group in _table("standard")["operators"].values() for operator in group]
+    return [operator for group in operator_groups().values() for operator in group]
 
 
 def element_types() -> dict[str, int]:

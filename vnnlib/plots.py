@@ -1,7 +1,8 @@
 """Plots of reachable sets and of training, as files."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,19 +25,44 @@ def check_plot(path: PathLike) -> str:
 
 
 @contextmanager
+def _figure(target: Any, height: float) -> Iterator[Any]:
+    """The target is a path, or a binary stream for a small PNG."""
+    is_stream = hasattr(target, "write")
+    format, scale = ("png", 0.7) if is_stream else (check_plot(target), 1.0)
+    figure = need("matplotlib.figure", "plot").Figure((7 * scale, height * scale), 160, layout="constrained")
+    yield figure
+    with nullcontext(target) if is_stream else new_file(target) as destination:
+        figure.savefig(destination, format=format)
+
+
+@contextmanager
 def _axes(target: Any) -> Iterator[Any]:
-    """The target is a path, or a binary stream for PNG."""
-    format = "png" if hasattr(target, "write") else check_plot(target)
-    figure = need("matplotlib.figure", "plot").Figure((7, 4.6), 130, layout="constrained")
-    axes = figure.add_subplot()
-    yield axes
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    if hasattr(target, "write"):
-        figure.savefig(target, format=format)
-        return
-    with new_file(target) as partial:
-        figure.savefig(partial, format=format)
+    with _figure(target, 4.6) as figure:
+        axes = figure.add_subplot()
+        yield axes
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(loc="outside upper center", ncols=3, frameon=False)
+
+
+def image_shape(shape: Sequence[int]) -> tuple[int, ...] | None:
+    """The shape without its ones, if that looks like an image. A flat square of 16 by 16 or more does."""
+    sizes = tuple(size for size in shape if size > 1)
+    if len(sizes) == 1 and (side := math.isqrt(sizes[0])) ** 2 == sizes[0] >= 256:
+        return side, side
+    return sizes if (len(sizes) == 2 and min(sizes) > 4) or (len(sizes) == 3 and 3 in (sizes[0], sizes[2])) else None
+
+
+def plot_witness(witness: Any, centre: Any, target: Any) -> None:
+    """An image that violates a property, beside the centre of its region and their difference."""
+    images = [np.reshape(each, image_shape(witness.shape) or ()) for each in (centre, witness, witness - centre)]
+    images = [np.moveaxis(each, 0, -1) if each.ndim == 3 and each.shape[2] != 3 else each for each in images]
+    least, most, reach = images[0].min(), images[0].max(), np.abs(images[2]).max()
+    scaled = [(each - least) / (most - least or 1) for each in images[:2]] + [0.5 + images[2] / (2 * reach or 1)]
+    with _figure(target, 2.7) as figure:
+        for axes, image, title in zip(figure.subplots(1, 3), scaled, ("centre", "witness", f"difference, ±{reach:.2g}"), strict=True):
+            axes.imshow(image.clip(0, 1), cmap="gray", vmin=0, vmax=1)
+            axes.set_title(title, fontsize=10)
+            axes.set_axis_off()
 
 
 def plot_reach(found: ReachableSet, target: Any, names: Sequence[str] | None = None, witness: CheckedWitness | None = None) -> None:

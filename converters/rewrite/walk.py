@@ -11,7 +11,7 @@ from vnnkit import spec
 from vnnkit.converters.rewrite.patterns import varying, with_branch_taken, with_lrn
 from vnnkit.converters.rewrite.rules import RULES, Call
 from vnnkit.converters.rewrite.writer import Tensor, Value, Writer
-from vnnkit.converters.source import LARGE, port_for
+from vnnkit.converters.source import port_for, with_weights
 from vnnkit.diagnostics import Finding, VnnkitError, error, past_limit
 from vnnkit.model.load import node_label
 from vnnkit.model.model import Array, Model
@@ -142,20 +142,15 @@ def _assembled(write: Writer, inputs: list[Tensor], outputs: list[Tensor], name:
     weights = {key: write.weights[key] for node in graph.node for key in node.input if key in write.weights}
     if not all(np.isfinite(array).all() for array in weights.values()):
         raise error("unconvertible", "the model would need a weight that is not finite", name)
-    fed = {key: array for key, array in weights.items() if array.size > LARGE}
-    graph.input.extend(
-        [*(port(x.name, x.stored) for x in inputs), *(port_for(key, array) for key, array in fed.items())]
-    )
-    graph.initializer.extend(
-        onnx.numpy_helper.from_array(array, key) for key, array in weights.items() if key not in fed
-    )
+    graph.input.extend(port(x.name, x.stored) for x in inputs)
     opsets = [onnx.helper.make_opsetid("", write.opset)]
     proto = onnx.helper.make_model_gen_version(
         graph, opset_imports=opsets, producer_name="vnnkit", producer_version=vnnkit.__version__
     )
+    model = with_weights(proto, name, weights)
     try:
-        onnx.checker.check_model(proto, full_check=True)
+        onnx.checker.check_model(model.proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as fault:
         message = f"opset {write.opset} cannot express this model: {str(fault).splitlines()[0]}"
         raise error("unconvertible", message, name, hint=f"try --opset {OPSETS[-1]}") from None
-    return Model(proto, name, fed=fed)
+    return model

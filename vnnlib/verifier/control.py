@@ -36,11 +36,12 @@ class Control:
     attack: bool
     refined: int | None
     notify: Callable[[str], None]
+    stop: Callable[[], bool] = bool
     bound: float = math.nan
     parts: int = 0
 
     def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+        return -1.0 if self.stop() else self.deadline - time.monotonic()
 
     def check(self) -> None:
         if self.seconds_left() < 0:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -169,9 +169,10 @@ def reach(
     refine: int = 1,
     timeout: float | None = None,
     safe_region: bool = False,
+    stop: Callable[[], bool] = bool,
 ) -> ReachableSet:
     """What the networks make of the inputs that the query allows. Its conditions on outputs play no part."""
-    control = Control(time.monotonic() + (math.inf if timeout is None else timeout), 1, False, neurons_to_split(method, refine), print)
+    control = Control(time.monotonic() + (math.inf if timeout is None else timeout), 1, False, neurons_to_split(method, refine), print, stop)
     instance = open_instance(query, networks, safe_region)
     if instance.query.variable_count == instance.query.input_count:
         raise instance.query.source.error("unsupported", None, "the query declares no output")

@@ -47,17 +47,19 @@ def verify(
     safe_region: bool = False,
     jobs: int | None = None,
     progress: Callable[[str], None] = lambda _: None,
+    stop: Callable[[], bool] = bool,
 ) -> Verdict:
     """Decide whether the query has a solution. `networks` is a model, or a model for each network's name.
 
     `refine` is the number of neurons a layer that the method `mixed` splits. `progress` gets a line now and then.
+    Once `stop` returns true, the answer is as if time had run out.
     """
     started = time.monotonic()
     refined = neurons_to_split(method, refine)
     if (jobs is not None and jobs < 1) or (timeout is not None and not timeout >= 0):
         raise error("bad-argument", "`jobs` must be positive, and `timeout` not negative")
     deadline = math.inf if timeout is None else started + timeout
-    control = Control(deadline, jobs or usable_cores(), attack, refined, progress)
+    control = Control(deadline, jobs or usable_cores(), attack, refined, progress, stop)
     outcome: Future[Verdict] = Future()
     warnings: list[Finding] = []
 
@@ -80,10 +82,11 @@ def verify(
 
 
 def _await(outcome: Future[Verdict], control: Control, started: float) -> Verdict:
-    while not wait([outcome], min(_REPORT_SECONDS, control.seconds_left() + _GRACE_SECONDS)).done:
-        if control.seconds_left() < 0:
-            break
-        control.notify(f"{time.monotonic() - started:.0f} s: {control.state()}")
+    reports = 1
+    while not wait([outcome], _GRACE_SECONDS).done and control.seconds_left() >= 0:
+        if (elapsed := time.monotonic() - started) > reports * _REPORT_SECONDS:
+            reports += 1
+            control.notify(f"{elapsed:.0f} s: {control.state()}")
     if outcome.done() and not isinstance(outcome.exception(), StoppedError):
         return outcome.result()
     return TimedOut(f"time ran out: {control.state()}")

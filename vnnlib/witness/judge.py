@@ -21,10 +21,14 @@ _MOST_FAILURES = 10
 
 @dataclass(frozen=True)
 class CheckedWitness:
-    """Values of every tensor that satisfy the query with no slack. Only `accept` makes one."""
+    """Values of every tensor that satisfy the query with no slack. Only `accept` makes one.
+
+    `values` have the declared shapes, and `shapes` are those in the models.
+    """
 
     query: Query = field(repr=False)
     values: Mapping[str, Array]
+    shapes: Mapping[str, tuple[int, ...]] = field(repr=False)
 
     def __str__(self) -> str:
         return format_assignment(self.query, self.values)
@@ -33,7 +37,9 @@ class CheckedWitness:
 def accept(instance: Instance, inputs: Mapping[str, Array]) -> CheckedWitness | None:
     values = instance.replay(inputs)
     finite = all(np.isfinite(values[name]).all() for name in inputs)
-    return CheckedWitness(instance.query, values) if finite and Evaluation(instance.query, values).holds() else None
+    if not finite or not Evaluation(instance.query, values).holds():
+        return None
+    return CheckedWitness(instance.query, values, {name: link.shape for name, link in instance.links.items()})
 
 
 @dataclass(frozen=True)
