@@ -13,13 +13,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from timing import VNNKIT
+
 from vnnkit.conformance.benchmark import open_benchmark
 from vnnkit.conformance.processes import Family
 from vnnkit.conformance.task import Task
 from vnnkit.witness.answers import answer_of, split_answer
 
-OURS = [sys.executable, "-m", "vnnkit"]
-VERIFY = [*OURS, "verify", "{vnnlib}", "--network", "{onnx}", "--timeout", "{timeout}"]
+VERIFY = [*VNNKIT, "verify", "{vnnlib}", "--network", "{onnx}", "--timeout", "{timeout}"]
 DECIDED = ("sat", "unsat")
 Timing = tuple[str, float]
 
@@ -64,7 +65,7 @@ def measure(
 def whole_run(folder: Path) -> float:
     with tempfile.TemporaryDirectory() as output:
         started = time.monotonic()
-        subprocess.run([*OURS, "run", folder, "-o", output], check=True, stdout=sys.stderr)
+        subprocess.run([*VNNKIT, "run", folder, "-o", output], check=True, stdout=sys.stderr)
         return time.monotonic() - started
 
 
@@ -77,7 +78,7 @@ def main() -> None:
     parser.add_argument("--run", action="store_true", help="also time `vnnkit run`")
     arguments = parser.parse_args()
     peers = {name: shlex.split(command) for name, _, command in (text.partition("=") for text in arguments.peer)}
-    subprocess.run([*OURS, "compile"], check=True)
+    subprocess.run([*VNNKIT, "compile"], check=True)
     print("| Benchmark | Instances | We decide | A peer decides | Our s on those | Peer's s on those | Ratio |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for folder in arguments.benchmarks:

@@ -20,7 +20,11 @@ TABLE = {
     "matmul": ("Y = MatMul(X, W)", IMAGE, {"W": normal(6, 3)}),
     "matmul-left": ("Y = MatMul(W, X)", (6,), {"W": normal(3, 6)}),
     "matmul-stacked": ("Y = MatMul(W, X)", IMAGE, {"W": normal(4, 2, 5)}),
-    "gemm": ("Y = Gemm<alpha=0.5, beta=-2.0, transA=1, transB=1>(X, W, C)", (6, 1), {"W": normal(3, 6), "C": normal(1)}),
+    "gemm": (
+        "Y = Gemm<alpha=0.5, beta=-2.0, transA=1, transB=1>(X, W, C)",
+        (6, 1),
+        {"W": normal(3, 6), "C": normal(1)},
+    ),
     "gemm-right": ("Y = Gemm(W, X)", (6, 2), {"W": normal(3, 6)}),
     "concat": ("R = Relu(X) Y = Concat<axis=-2>(X, C, R)", IMAGE, {"C": normal(1, 4, 2, 6)}),
     **{name.lower(): (f"Y = {name}(X)", ROW, {}) for name in ("Relu", "Sigmoid", "Tanh")},
@@ -28,7 +32,11 @@ TABLE = {
     "softmax": ("Y = Softmax<axis=1>(X)", (1, 3, 2), {}),
     "softmax-pair": ("Y = Softmax(X)", (1, 2), {}),
     "softmax-old": ("Y = Softmax<axis=1>(X)", (1, 3, 2), {}, 11),
-    "conv": ("Y = Conv<pads=[1,0,2,1], strides=[2,1], dilations=[1,2], group=2>(X, K, B)", IMAGE, {"K": normal(6, 2, 3, 2), "B": normal(6)}),
+    "conv": (
+        "Y = Conv<pads=[1,0,2,1], strides=[2,1], dilations=[1,2], group=2>(X, K, B)",
+        IMAGE,
+        {"K": normal(6, 2, 3, 2), "B": normal(6)},
+    ),
     "conv-same": ('Y = Conv<auto_pad="SAME_LOWER", strides=[2,2]>(X, K)', IMAGE, {"K": normal(2, 4, 2, 3)}),
     "conv-1d": ("Y = Conv<pads=[0,1]>(X, K)", (1, 2, 5), {"K": normal(3, 2, 2)}),
     "averagepool": ("Y = AveragePool<kernel_shape=[2,3], pads=[1,1,1,1], strides=[2,2]>(X)", IMAGE, {}),
@@ -48,12 +56,26 @@ REWRITABLE = {
     "mul-elementwise": ("Y = Mul(X, C)", IMAGE, {"C": normal(4, 5, 6)}),
     "mul-wide": ("Y = Mul(X, C)", (1, 2000), {"C": normal(2000)}),
     "div": ("Y = Div(X, C)", ROW, {"C": np.array(3.0)}),
-    **{name.lower(): (f"Y = {name}(X)", IMAGE, {}) for name in ("Neg", "Abs", "Identity", "HardSigmoid", "GlobalAveragePool", "GlobalMaxPool")},
-    **{f"{kind}-{axes}".lower(): (f"Y = {kind}<axes={axes}, keepdims=0>(X)", IMAGE, {}) for kind in ("ReduceMean", "ReduceMax", "ReduceMin") for axes in ("[2,3]", "[1,-1]")},
+    **{
+        name.lower(): (f"Y = {name}(X)", IMAGE, {})
+        for name in ("Neg", "Abs", "Identity", "HardSigmoid", "GlobalAveragePool", "GlobalMaxPool")
+    },
+    **{
+        f"{kind}-{axes}".lower(): (f"Y = {kind}<axes={axes}, keepdims=0>(X)", IMAGE, {})
+        for kind in ("ReduceMean", "ReduceMax", "ReduceMin")
+        for axes in ("[2,3]", "[1,-1]")
+    },
     "reducesum": ("Y = ReduceSum(X, A)", IMAGE, {"A": [1, 2]}),
-    **{f"pad-{mode}": (f'Y = Pad<mode="{mode}">(X, P, F)', IMAGE, {"P": [0, 0, 1, 2, 0, 0, 0, 1], "F": np.array(1.5)}) for mode in ("constant", "reflect", "edge")},
+    **{
+        f"pad-{mode}": (f'Y = Pad<mode="{mode}">(X, P, F)', IMAGE, {"P": [0, 0, 1, 2, 0, 0, 0, 1], "F": np.array(1.5)})
+        for mode in ("constant", "reflect", "edge")
+    },
     "pad-crop": ("Y = Pad(X, P)", IMAGE, {"P": [0, 1, -1, 0, 0, 0, 2, -2]}),
-    "pad-conv": ("Z = Pad(X, P) Y = Conv<pads=[1,0,0,0]>(Z, K)", IMAGE, {"P": [0, 0, 0, 2, 0, 0, 1, 0], "K": normal(2, 4, 2, 2)}),
+    "pad-conv": (
+        "Z = Pad(X, P) Y = Conv<pads=[1,0,0,0]>(Z, K)",
+        IMAGE,
+        {"P": [0, 0, 0, 2, 0, 0, 1, 0], "K": normal(2, 4, 2, 2)},
+    ),
     "pad-maxpool": ("Z = Pad(X, P) Y = MaxPool<kernel_shape=[2,2]>(Z)", IMAGE, {"P": [0, 0, 0, 1, 0, 0, 1, 0]}),
     "pad-averagepool": ("Z = Pad(X, P) Y = AveragePool<kernel_shape=[2,2]>(Z)", IMAGE, {"P": [0, 0, 0, 1, 0, 0, 1, 0]}),
     "squeeze": ("Y = Squeeze(X)", (1, 3, 1), {}),
@@ -66,9 +88,20 @@ REWRITABLE = {
     "tile": ("Y = Tile(X, R)", ROW, {"R": [2, 2]}),
     "resize": ('Y = Resize<mode="nearest">(X, "", S)', (1, 2, 2, 3), {"S": [1.0, 1.0, 2.0, 2.0]}),
     "depthtospace": ("Y = DepthToSpace<blocksize=2>(X)", IMAGE, {}),
-    **{f"transpose-{''.join(map(str, order))}": (f"Y = Transpose<perm={list(order)}>(X)", (2, 4, 5, 3), {}) for order in [(0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0), (1, 0, 3, 2)]},
-    "transpose-dense": ("T = Transpose<perm=[0,2,3,1]>(X) F = Flatten(T) R = Relu(F) Y = MatMul(R, W)", IMAGE, {"W": normal(120, 2)}),
-    "transpose-mixed": ("T = Transpose<perm=[0,2,1]>(X) S = Add(T, X) P = Softmax(S) Y = Concat<axis=2>(P, T)", (1, 3, 3), {}),
+    **{
+        f"transpose-{''.join(map(str, order))}": (f"Y = Transpose<perm={list(order)}>(X)", (2, 4, 5, 3), {})
+        for order in [(0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0), (1, 0, 3, 2)]
+    },
+    "transpose-dense": (
+        "T = Transpose<perm=[0,2,3,1]>(X) F = Flatten(T) R = Relu(F) Y = MatMul(R, W)",
+        IMAGE,
+        {"W": normal(120, 2)},
+    ),
+    "transpose-mixed": (
+        "T = Transpose<perm=[0,2,1]>(X) S = Add(T, X) P = Softmax(S) Y = Concat<axis=2>(P, T)",
+        (1, 3, 3),
+        {},
+    ),
     "clip": ("Y = Clip(X, L, H)", ROW, {"L": np.array(-0.5), "H": np.array(0.25)}),
     "relu6": ("Y = Clip<min=0.0, max=6.0>(X)", ROW, {}, 9),
     "prelu": ("Y = PRelu(X, S)", IMAGE, {"S": normal(4, 1, 1)}),
@@ -76,7 +109,11 @@ REWRITABLE = {
     "min": ("N = Neg(X) Y = Min(X, C, N)", ROW, {"C": normal(6)}),
     "sum": ("R = Relu(X) Y = Sum(X, R, C)", ROW, {"C": normal(6)}),
     "cast": ("D = Cast<to=11>(X) F = Cast<to=1>(D) Y = Add(F, C)", ROW, {"C": normal(6)}),
-    "shape-arithmetic": ("S = Shape(X) B = Gather(S, I) T = Concat<axis=0>(B, M) Y = Reshape(X, T)", IMAGE, {"I": [0], "M": [-1]}),
+    "shape-arithmetic": (
+        "S = Shape(X) B = Gather(S, I) T = Concat<axis=0>(B, M) Y = Reshape(X, T)",
+        IMAGE,
+        {"I": [0], "M": [-1]},
+    ),
 }
 BEYOND = {
     "product": ("R = Relu(X) Y = Mul(R, X)", ROW, {}),
@@ -86,7 +123,11 @@ BEYOND = {
     "roots": ("S = Softplus(X) R = Sqrt(S) L = Log(R) Q = Reciprocal(R) Y = Add(L, Q)", ROW, {}),
     "logsoftmax": ("Y = LogSoftmax(X)", ROW, {}),
     "where": ("G = Greater(X, C) E = Equal(X, C) O = Or(G, E) N = Neg(X) Y = Where(O, N, C)", ROW, {"C": normal(6)}),
-    "logic": ("A = Less(X, C) B = GreaterOrEqual(X, D) N = Not(A) E = And(N, B) Y = Cast<to=1>(E)", ROW, {"C": normal(6), "D": normal(6)}),
+    "logic": (
+        "A = Less(X, C) B = GreaterOrEqual(X, D) N = Not(A) E = And(N, B) Y = Cast<to=1>(E)",
+        ROW,
+        {"C": normal(6), "D": normal(6)},
+    ),
     "truncate": ("I = Cast<to=6>(X) Y = Cast<to=1>(I)", ROW, {}),
 }
 ALL = TABLE | REWRITABLE | BEYOND

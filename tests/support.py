@@ -25,7 +25,9 @@ def model(body, shape, weights=None, opset=13, dtype=np.float32):
     text = f'<ir_version: 8, opset_import: ["": {opset}]> net (float[1] X) => (float[1] Y) {{ {body} }}'
     nodes, kind = onnx.parser.parse_model(text).graph.node, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     arrays = {name: np.asarray(value) for name, value in (weights or {}).items()}
-    stored = [numpy_helper.from_array(a.astype(dtype) if a.dtype.kind == "f" else a, name) for name, a in arrays.items()]
+    stored = [
+        numpy_helper.from_array(a.astype(dtype) if a.dtype.kind == "f" else a, name) for name, a in arrays.items()
+    ]
     ports = [helper.make_tensor_value_info("X", kind, shape)], [onnx.ValueInfoProto(name="Y")]
     graph = helper.make_graph(nodes, "net", *ports, stored)
     proto = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", opset)])
@@ -64,7 +66,9 @@ def predict(proto, x):
 
 
 def text_v1(inputs, outputs, *assertions, box=(-1, 1)):
-    lines = [f"(declare-const {name}_{i} Real)" for name, count in (("X", inputs), ("Y", outputs)) for i in range(count)]
+    lines = [
+        f"(declare-const {name}_{i} Real)" for name, count in (("X", inputs), ("Y", outputs)) for i in range(count)
+    ]
     bounds = [f"({r} X_{i} {limit})" for i in range(inputs) for r, limit in zip((">=", "<="), box, strict=False)]
     return "\n".join([*lines, *(f"(assert {each})" for each in (*bounds, *assertions)), ""])
 

@@ -59,13 +59,17 @@ def plot_witness(witness: Any, centre: Any, target: Any) -> None:
     least, most, reach = images[0].min(), images[0].max(), np.abs(images[2]).max()
     scaled = [(each - least) / (most - least or 1) for each in images[:2]] + [0.5 + images[2] / (2 * reach or 1)]
     with _figure(target, 2.7) as figure:
-        for axes, image, title in zip(figure.subplots(1, 3), scaled, ("centre", "witness", f"difference, ±{reach:.2g}"), strict=True):
+        for axes, image, title in zip(
+            figure.subplots(1, 3), scaled, ("centre", "witness", f"difference, ±{reach:.2g}"), strict=True
+        ):
             axes.imshow(image.clip(0, 1), cmap="gray", vmin=0, vmax=1)
             axes.set_title(title, fontsize=10)
             axes.set_axis_off()
 
 
-def plot_reach(found: ReachableSet, target: Any, names: Sequence[str] | None = None, witness: CheckedWitness | None = None) -> None:
+def plot_reach(
+    found: ReachableSet, target: Any, names: Sequence[str] | None = None, witness: CheckedWitness | None = None
+) -> None:
     """The set's projection on two variables, with the unsafe region and a witness."""
     chosen = found.axes(names)
     if not (polygons := found.polygons(chosen)):
@@ -78,7 +82,11 @@ def plot_reach(found: ReachableSet, target: Any, names: Sequence[str] | None = N
         layers.append((polygons, _BLUE, _BLUE, "reachable" if found.exact else "reachable, over-approximated"))
         for shapes, face, edge, label in layers:
             collection = need("matplotlib.collections", "plot").PolyCollection
-            axes.add_collection(collection(shapes, facecolors=face, edgecolors=edge, linewidths=0.6, label=label, rasterized=len(shapes) > 2000))
+            axes.add_collection(
+                collection(
+                    shapes, facecolors=face, edgecolors=edge, linewidths=0.6, label=label, rasterized=len(shapes) > 2000
+                )
+            )
         if witness is not None:
             point = np.concatenate([witness.values[tensor.name].ravel() for tensor in witness.query.numbered_tensors])
             axes.plot(*point[chosen], "o", color=_ORANGE, markeredgecolor="black", label="witness")

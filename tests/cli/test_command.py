@@ -17,7 +17,10 @@ from support import VNNKIT, as_json, mlp, process, random_layers, text_v1, write
 @pytest.fixture
 def hard(tmp_path):
     """A benchmark whose instances nothing decides soon."""
-    onnx.save(mlp(random_layers((60, 200, 200, 200, 1), 0)), write_benchmark(tmp_path / "b", timeout=600) / "onnx" / "net.onnx")
+    onnx.save(
+        mlp(random_layers((60, 200, 200, 200, 1), 0)),
+        write_benchmark(tmp_path / "b", timeout=600) / "onnx" / "net.onnx",
+    )
     for path in (tmp_path / "b" / "vnnlib").iterdir():
         path.write_text(text_v1(60, 1, "(>= Y_0 6)"))
     return tmp_path / "b"
@@ -25,20 +28,27 @@ def hard(tmp_path):
 
 def test_results_go_to_stdout_and_the_meaning_to_stderr(tmp_path):
     write_benchmark(tmp_path)
-    unsat, missing = (process("verify", tmp_path / "vnnlib" / name, "--network", f"N={tmp_path}/onnx/net.onnx") for name in ("p1.vnnlib", "no"))
+    unsat, missing = (
+        process("verify", tmp_path / "vnnlib" / name, "--network", f"N={tmp_path}/onnx/net.onnx")
+        for name in ("p1.vnnlib", "no")
+    )
     assert (unsat.returncode, unsat.stdout, "no solution exists" in unsat.stderr) == (0, "unsat\n", True)
     assert (missing.returncode, missing.stdout, "Traceback" in missing.stderr) == (2, "", False)
 
 
 def test_a_timeout_says_how_close_the_bound_came(hard):
-    ended = process("verify", hard / "vnnlib/p0.vnnlib", "--network", hard / "onnx/net.onnx", "--timeout", "3.0", timeout=60)
+    ended = process(
+        "verify", hard / "vnnlib/p0.vnnlib", "--network", hard / "onnx/net.onnx", "--timeout", "3.0", timeout=60
+    )
     assert (ended.returncode, ended.stdout, "the lowest bound is" in ended.stderr) == (0, "timed-out\n", True)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_worker_outlives_a_run(hard, tmp_path, stop):
     command = [VNNKIT, "run", hard, "-o", tmp_path / "out", "--jobs", "2"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as run:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as run:
         while len(workers := psutil.Process(run.pid).children()) < 2:
             assert run.poll() is None
             time.sleep(0.05)
@@ -54,13 +64,17 @@ def test_a_closed_pipe_and_a_full_disk(tmp_path):
     ended = subprocess.run(f"'{VNNKIT}' convert '{query}' | head -n 1", shell=True, capture_output=True, check=False)
     assert (ended.stdout, ended.stderr) == (b"(declare-const X_0 Real)\n", b"")
     (target := tmp_path / "out.vnnlib").write_text("earlier")
-    ended = subprocess.run(f"ulimit -f 8; exec '{VNNKIT}' convert '{query}' -o '{target}'", shell=True, capture_output=True, check=False)
+    ended = subprocess.run(
+        f"ulimit -f 8; exec '{VNNKIT}' convert '{query}' -o '{target}'", shell=True, capture_output=True, check=False
+    )
     assert (ended.returncode, b"unwritable" in ended.stderr) == (2, True)
     assert (sorted(tmp_path.iterdir()), target.read_text()) == ([target, query], "earlier")
 
 
 def test_checking_a_property_imports_nothing_heavy(tmp_path):
-    ended = process("check", write_benchmark(tmp_path) / "vnnlib" / "p0.vnnlib", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    ended = process(
+        "check", write_benchmark(tmp_path) / "vnnlib" / "p0.vnnlib", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    )
     imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
     assert ("lark" in imported, imported & {"onnx", "numba", "z3", "torch"}) == (True, set())
 
@@ -86,12 +100,18 @@ def test_errors_are_json_too(cli):
 
 def test_completion_is_a_valid_script(cli):
     text = cli("completion", "bash").stdout
-    assert ("--safe-region" in text, subprocess.run(["bash", "-n"], input=text, text=True, check=False).returncode) == (True, 0)
+    assert ("--safe-region" in text, subprocess.run(["bash", "-n"], input=text, text=True, check=False).returncode) == (
+        True,
+        0,
+    )
 
 
 def test_the_official_package_still_imports_beside_ours(tmp_path):
     code = "import vnnkit, vnnlib; print(vnnlib.parse_query_string.__name__)"
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=False).stdout == b"parse_query_string\n"
+    assert (
+        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=False).stdout
+        == b"parse_query_string\n"
+    )
 
 
 def test_every_exported_name_exists():

@@ -73,7 +73,9 @@ def test_a_folder_of_many_is_checked_and_repeats_are_grouped(tmp_path):
 def test_instances_read_as_people_save_them(tmp_path, saved):
     clean = open_benchmark(write_benchmark(tmp_path)).rows
     (tmp_path / "instances.csv").write_bytes(saved((tmp_path / "instances.csv").read_text()).encode())
-    assert [(row.paths, row.timeout) for row in open_benchmark(tmp_path).rows] == [(row.paths, row.timeout) for row in clean]
+    assert [(row.paths, row.timeout) for row in open_benchmark(tmp_path).rows] == [
+        (row.paths, row.timeout) for row in clean
+    ]
 
 
 @pytest.fixture
@@ -93,7 +95,9 @@ def test_a_scaffolded_benchmark_checks_runs_through_a_scaffolded_tool_and_audits
     assert {row.status for row in vnnkit.audit(tmp_path / "out", submission).rows} == {"confirmed"}
 
 
-@pytest.mark.parametrize(("seed", "named"), [("default_rng(7)", "other seeds give the same"), ("default_rng()", "one seed gives different")])
+@pytest.mark.parametrize(
+    ("seed", "named"), [("default_rng(7)", "other seeds give the same"), ("default_rng()", "one seed gives different")]
+)
 def test_a_generator_runs_only_on_request_and_must_follow_its_seed(submission, seed, named):
     edit(submission / "generate_properties.py", "default_rng(seed)", seed)
     before = (submission / "vnnlib" / "property_0.vnnlib").read_text()
@@ -107,14 +111,19 @@ def test_the_published_form_is_compliant_and_keeps_the_verdicts(tmp_path):
     assert vnnkit.convert(tmp_path / "b", tmp_path / "out").versions == ("1.0", "2.0")
     assert vnnkit.check(tmp_path / "out", profile="table").findings == []
     for version in ("1.0", "2.0"):
-        assert [r.outcome.answer for r in vnnkit.run(tmp_path / "out" / version, tmp_path / version).results] == ["sat", "unsat"]
+        assert [r.outcome.answer for r in vnnkit.run(tmp_path / "out" / version, tmp_path / version).results] == [
+            "sat",
+            "unsat",
+        ]
     with pytest.raises(vnnkit.VnnkitError, match="exists already"):
         vnnkit.convert(tmp_path / "b", tmp_path / "out")
     shutil.copy(tmp_path / "out/2.0/vnnlib/p0.vnnlib.gz", tmp_path / "out/2.0/vnnlib/p1.vnnlib.gz")
     assert codes(vnnkit.check(tmp_path / "out").findings) == ["versions-differ"]
 
 
-@pytest.mark.parametrize("form", ["(> Y_0 0.5)", "(>= Y_0 (- 1))", "(>= Y_0 0.5 )", "(<= X_0 Y_0)", "(or (>= Y_0 1) (<= Y_0 0))"])
+@pytest.mark.parametrize(
+    "form", ["(> Y_0 0.5)", "(>= Y_0 (- 1))", "(>= Y_0 0.5 )", "(<= X_0 Y_0)", "(or (>= Y_0 1) (<= Y_0 0))"]
+)
 def test_forms_that_the_scorer_cannot_read(form):
     assert codes(vnnkit.check(vnnkit.parse_query(text_v1(1, 1, form)), profile="vnncomp").findings) == ["scorer-form"]
 
@@ -122,5 +131,12 @@ def test_forms_that_the_scorer_cannot_read(form):
 @needs_data
 def test_published_benchmarks():
     assert vnnkit.check(BENCHMARKS / "acasxu").findings == []
-    found = {name: set(codes(vnnkit.check(DATA / "v2" / name).findings)) for name in ("isomorphic_acasxu", "monotonic_acasxu", "nonlinear_acc")}
-    assert list(found.values()) == [{"safe-region"}, {"bad-path", "infix", "shape-ones"}, {"version-form", "empty-region"}]
+    found = {
+        name: set(codes(vnnkit.check(DATA / "v2" / name).findings))
+        for name in ("isomorphic_acasxu", "monotonic_acasxu", "nonlinear_acc")
+    }
+    assert list(found.values()) == [
+        {"safe-region"},
+        {"bad-path", "infix", "shape-ones"},
+        {"version-form", "empty-region"},
+    ]

@@ -63,22 +63,39 @@ def test_names_stay_text_in_results_commands_and_the_report(tmp_path):
     (benchmark / "instances.csv").write_text(f"onnx/net.onnx,{name},20\n")
     vnnkit.new_tool(tmp_path / "tool")
     assert vnnkit.run(benchmark, tmp_path / "<b>", tool=tmp_path / "tool").counts == {"sat": 1}
-    assert not any(cell.startswith("=") for cell in next(csv.reader((tmp_path / "<b>" / "results.csv").read_text().splitlines())))
+    assert not any(
+        cell.startswith("=") for cell in next(csv.reader((tmp_path / "<b>" / "results.csv").read_text().splitlines()))
+    )
     assert vnnkit.audit(tmp_path / "<b>", benchmark, tmp_path / "report").ok
     page = (tmp_path / "report" / "report.html").read_text()
     assert ("<script" in page, "<b>" in page, "&lt;script&gt;é" in page) == (False, False, True)
 
 
 def test_an_audit_refutes_with_our_own_witness_and_scores(tmp_path, cli):
-    benchmark, rows = write_benchmark(tmp_path / "b", (0.5, 2, 3, 4)), [("unsat", 1), ("holds", 1), ("sat", 1), ("unsat", 21)]
+    benchmark, rows = (
+        write_benchmark(tmp_path / "b", (0.5, 2, 3, 4)),
+        [("unsat", 1), ("holds", 1), ("sat", 1), ("unsat", 21)],
+    )
     (tmp_path / "field" / "rash").mkdir(parents=True)
-    lines = [f"b;elsewhere/onnx/net.onnx;elsewhere/vnnlib/p{at}.vnnlib;0,5;{claim};{time}" for at, (claim, time) in enumerate(rows)]
-    (tmp_path / "field" / "rash" / "results.csv").write_text("\r\n".join(["category;net;prop;prep;result;time", *lines]))
+    lines = [
+        f"b;elsewhere/onnx/net.onnx;elsewhere/vnnlib/p{at}.vnnlib;0,5;{claim};{time}"
+        for at, (claim, time) in enumerate(rows)
+    ]
+    (tmp_path / "field" / "rash" / "results.csv").write_text(
+        "\r\n".join(["category;net;prop;prep;result;time", *lines])
+    )
     ended = cli("audit", tmp_path / "field", benchmark, "-o", tmp_path / "out", "--json")
     found = [(row["status"], row["wrong"], row["points"]) for row in as_json(ended)["rows"]]
-    assert found == [("refuted", True, -150), ("confirmed", False, 10), ("bad-witness", True, -150), ("no-answer", False, 0)]
+    assert found == [
+        ("refuted", True, -150),
+        ("confirmed", False, 10),
+        ("bad-witness", True, -150),
+        ("no-answer", False, 0),
+    ]
     assert ended.returncode == 1
-    assert vnnkit.validate(tmp_path / "out" / "net_p0.counterexample.gz", benchmark / "vnnlib/p0.vnnlib", benchmark / "onnx/net.onnx").ok
+    assert vnnkit.validate(
+        tmp_path / "out" / "net_p0.counterexample.gz", benchmark / "vnnlib/p0.vnnlib", benchmark / "onnx/net.onnx"
+    ).ok
     assert vnnkit.audit(tmp_path / "field", benchmark, reference=False).rows[0].status == "not-confirmed"
 
 
@@ -97,9 +114,20 @@ def test_a_cluster_needs_no_shared_files_and_survives_a_dead_worker(tmp_path, mo
     from distributed import LocalCluster
 
     benchmark, seen = write_benchmark(tmp_path / "b", [0.5, 2] * 6), tmp_path / "seen"
-    slow = script(tmp_path / "slow", f'pwd >> \'{seen}\'; sleep 0.2; exec vnnkit "$@"')
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None, processes=False, protocol="tcp://") as cluster:
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
+    slow = script(tmp_path / "slow", f"pwd >> '{seen}'; sleep 0.2; exec vnnkit \"$@\"")
+    with LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address=None, processes=False, protocol="tcp://"
+    ) as cluster:
+        command = [
+            sys.executable,
+            "-m",
+            "distributed.cli.dask_worker",
+            cluster.scheduler_address,
+            "--nthreads=1",
+            "--no-nanny",
+            "--no-dashboard",
+            "--host=127.0.0.1",
+        ]
         workers = [subprocess.Popen(command, cwd="/", stderr=subprocess.DEVNULL) for _ in range(2)]
         try:
             while len(cluster.scheduler.workers) < 2:

@@ -26,7 +26,9 @@ def each(field):
 
 def test_every_rule_and_every_operator_has_a_case():
     assert {case.rule for case in CASES} >= spec.rules().keys()
-    assert all(any(f"= {name}" in text for case in CASES for text in case.models.values()) for name in spec.table_operators())
+    assert all(
+        any(f"= {name}" in text for case in CASES for text in case.models.values()) for name in spec.table_operators()
+    )
 
 
 @each("rule")

@@ -36,12 +36,23 @@ def keras_resnet(x):
 KERAS = {
     "mlp": lambda: chain(layers.Flatten(), layers.Dense(8, "relu"), layers.Dropout(0.5), layers.Dense(3, "softmax")),
     "cnn": lambda: chain(
-        *(layers.ZeroPadding2D(((0, 1), (2, 0))), layers.Conv2D(4, 2, 2, "same"), layers.BatchNormalization(), layers.LeakyReLU(0.2)),
+        *(
+            layers.ZeroPadding2D(((0, 1), (2, 0))),
+            layers.Conv2D(4, 2, 2, "same"),
+            layers.BatchNormalization(),
+            layers.LeakyReLU(0.2),
+        ),
         *(layers.MaxPooling2D(2, padding="same"), layers.AveragePooling2D(2, 1), layers.Flatten(), layers.Dense(2)),
     ),
     "resnet": lambda: keras_resnet,
-    "activations": lambda: lambda x: layers.Concatenate()([layers.Activation(name)(x) for name in ("elu", "celu", "sigmoid", "tanh")]),
-    "shapes": lambda: lambda x: layers.Dense(2)(layers.Reshape((21, 6))(keras.ops.expand_dims(layers.Subtract()([x, layers.ReLU()(x)]), 1))),
+    "activations": lambda: (
+        lambda x: layers.Concatenate()([layers.Activation(name)(x) for name in ("elu", "celu", "sigmoid", "tanh")])
+    ),
+    "shapes": lambda: (
+        lambda x: layers.Dense(2)(
+            layers.Reshape((21, 6))(keras.ops.expand_dims(layers.Subtract()([x, layers.ReLU()(x)]), 1))
+        )
+    ),
 }
 
 
@@ -62,24 +73,39 @@ def test_keras(tmp_path, name, suffix):
         weight.assign(np.abs(normal(*weight.shape)) + 0.5 if "variance" in weight.name else normal(*weight.shape) / 2)
     if suffix:
         model.save(tmp_path / f"m{suffix}")
-    assert_same(vnnkit.convert(tmp_path / f"m{suffix}" if suffix else model).proto, lambda x: model.predict(x, verbose=0))
+    assert_same(
+        vnnkit.convert(tmp_path / f"m{suffix}" if suffix else model).proto, lambda x: model.predict(x, verbose=0)
+    )
 
 
 def test_a_sequential_model_as_keras_2_saved_it(tmp_path):
     kernel, bias = normal(2, 2, 3, 1).astype(np.float32), normal(3).astype(np.float32)
-    settings = {"name": "d", "batch_input_shape": [None, *IMAGE[1:]], "kernel_size": [2, 2], "groups": 1, "dtype": "float32"}
+    settings = {
+        "name": "d",
+        "batch_input_shape": [None, *IMAGE[1:]],
+        "kernel_size": [2, 2],
+        "groups": 1,
+        "dtype": "float32",
+    }
     with h5py.File(tmp_path / "m.h5", "w") as file:
         content = {"name": "s", "layers": [{"class_name": "DepthwiseConv2D", "config": settings}]}
-        file.attrs.update(keras_version="2.9.0", model_config=json.dumps({"class_name": "Sequential", "config": content}))
+        file.attrs.update(
+            keras_version="2.9.0", model_config=json.dumps({"class_name": "Sequential", "config": content})
+        )
         file["model_weights/d/d/depthwise_kernel:0"], file["model_weights/d/d/bias:0"] = kernel, bias
         file["model_weights"].attrs["layer_names"] = ["d"]
         file["model_weights/d"].attrs["weight_names"] = ["d/depthwise_kernel:0", "d/bias:0"]
-    assert_same(vnnkit.convert(tmp_path / "m.h5").proto, lambda x: tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "VALID").numpy() + bias)
+    assert_same(
+        vnnkit.convert(tmp_path / "m.h5").proto,
+        lambda x: tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "VALID").numpy() + bias,
+    )
 
 
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
 def test_a_lambda_layer_needs_trust(tmp_path, suffix):
-    keras.Sequential([keras.Input((2,)), layers.Lambda(lambda x: 2 * x, output_shape=(2,))]).save(path := tmp_path / f"m{suffix}")
+    keras.Sequential([keras.Input((2,)), layers.Lambda(lambda x: 2 * x, output_shape=(2,))]).save(
+        path := tmp_path / f"m{suffix}"
+    )
     with pytest.raises(vnnkit.VnnkitError) as refusal:
         vnnkit.convert(path)
     assert codes(refusal.value.findings) == ["untrusted"]
@@ -99,7 +125,9 @@ class Net(tf.Module):
             return tf.nn.softmax(tf.nn.elu(tf.reshape(x, (-1, 126)) @ w["dense"]))
         if self.kind == "cnn":
             x = tf.nn.conv2d(tf.pad(x, [[0, 0], [0, 1], [2, 0], [0, 0]]), w["kernel"], 2, "SAME")
-            x = tf.nn.leaky_relu(tf.nn.batch_normalization(x, w["mean"], w["scale"] ** 2 + 0.5, w["mean"], w["scale"], 1e-3))
+            x = tf.nn.leaky_relu(
+                tf.nn.batch_normalization(x, w["mean"], w["scale"] ** 2 + 0.5, w["mean"], w["scale"], 1e-3)
+            )
             return tf.nn.avg_pool2d(tf.nn.max_pool2d(x, 2, 2, "SAME"), 2, 1, "SAME")
         if self.kind == "resnet":
             x = (x - w["mean"]) / (w["scale"] ** 2 + 0.5)
@@ -121,4 +149,6 @@ def test_tensorflow(tmp_path, name, form):
 
 @needs_data
 def test_a_published_frozen_graph_is_the_same_network_as_its_onnx_twin():
-    assert vnnkit.compare_models(vnnkit.convert(DATA / "nnet" / "TestNetwork2.pb").proto, DATA / "nnet" / "TestNetwork2.onnx").ok
+    assert vnnkit.compare_models(
+        vnnkit.convert(DATA / "nnet" / "TestNetwork2.pb").proto, DATA / "nnet" / "TestNetwork2.onnx"
+    ).ok

@@ -79,7 +79,9 @@ NNET = "// a title\n1,2,1,2,\n2,1,\n0,\n0,-1,\n10,1,\n5,0,100,\n10,2,3,\n2,4,\n0
 @pytest.mark.parametrize("text", [NNET, "\ufeff" + NNET.replace(",\n", "\r\n\r\n"), NNET.replace(",", " , ")])
 def test_nnet_clips_and_scales_unless_it_is_bare(tmp_path, text):
     (path := tmp_path / "m.nnet").write_bytes(text.encode())
-    assert predict(vnnkit.convert(path).proto, [20, -0.5]).item() == pytest.approx((2 * 0.5 + 4 * -0.25 + 0.5) * 3 + 100)
+    assert predict(vnnkit.convert(path).proto, [20, -0.5]).item() == pytest.approx(
+        (2 * 0.5 + 4 * -0.25 + 0.5) * 3 + 100
+    )
     assert predict(vnnkit.convert(path, bare=True).proto, [20, -0.5]).item() == pytest.approx(38.5)
 
 
@@ -98,14 +100,22 @@ def test_a_third_party_adds_a_format(tmp_path, monkeypatch):
 @needs_data
 @pytest.mark.parametrize(
     "path",
-    [f"networks/{name}.onnx" for name in ("metaroom", "tiny_yolo", "channels_last_cifar10", "drone")] + ["nnet/TestNetwork.nnet", "nnet/TestNetwork2.onnx"],
+    [f"networks/{name}.onnx" for name in ("metaroom", "tiny_yolo", "channels_last_cifar10", "drone")]
+    + ["nnet/TestNetwork.nnet", "nnet/TestNetwork2.onnx"],
 )
 def test_published_networks_convert(path):
     assert_compliant(vnnkit.convert(DATA / path).proto)
 
 
 @needs_data
-@pytest.mark.parametrize(("name", "named"), [("networks/ml4acopf.onnx", "Sin"), ("networks/traffic_signs.onnx", "Sign"), ("nnet/KerasTestNetwork.h5", "Keras 1")])
+@pytest.mark.parametrize(
+    ("name", "named"),
+    [
+        ("networks/ml4acopf.onnx", "Sin"),
+        ("networks/traffic_signs.onnx", "Sign"),
+        ("nnet/KerasTestNetwork.h5", "Keras 1"),
+    ],
+)
 def test_published_networks_are_refused_by_name(name, named):
     with pytest.raises(vnnkit.VnnkitError, match=named):
         vnnkit.convert(DATA / name)

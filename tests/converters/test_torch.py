@@ -35,11 +35,17 @@ class ResNet(nn.Module):
 
 def cnn():
     front = [nn.ZeroPad2d((0, 1, 2, 0)), nn.Conv2d(3, 4, 2, padding="same"), nn.BatchNorm2d(4), nn.PReLU(4)]
-    return nn.Sequential(*front, nn.MaxPool2d(2), nn.AvgPool2d(2, padding=1), nn.Flatten(), nn.Dropout(), nn.Linear(36, 2))
+    return nn.Sequential(
+        *front, nn.MaxPool2d(2), nn.AvgPool2d(2, padding=1), nn.Flatten(), nn.Dropout(), nn.Linear(36, 2)
+    )
 
 
 IMAGE = (1, 3, 8, 8)
-NETWORKS = {"mlp": (lambda: nn.Sequential(nn.Linear(5, 8), nn.ReLU(), nn.Linear(8, 2)), (1, 5)), "cnn": (cnn, IMAGE), "resnet": (ResNet, IMAGE)}
+NETWORKS = {
+    "mlp": (lambda: nn.Sequential(nn.Linear(5, 8), nn.ReLU(), nn.Linear(8, 2)), (1, 5)),
+    "cnn": (cnn, IMAGE),
+    "resnet": (ResNet, IMAGE),
+}
 OPERATORS = {
     "Add": lambda: Calling(lambda x: x + x.relu()),
     "Sub": lambda: Calling(lambda x: x - x.tanh()),
@@ -78,7 +84,9 @@ def assert_same(proto, module, shape):
     onnx.checker.check_model(proto, full_check=True)
     assert vnnkit.check(proto).findings == []
     x = normal(*shape).astype(np.float32)
-    np.testing.assert_allclose(predict(proto, x), module.eval()(torch.tensor(x)).detach().numpy(), rtol=1e-4, atol=1e-4, strict=True)
+    np.testing.assert_allclose(
+        predict(proto, x), module.eval()(torch.tensor(x)).detach().numpy(), rtol=1e-4, atol=1e-4, strict=True
+    )
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -112,7 +120,9 @@ def test_each_network_in_each_form(tmp_path, name, form):
 
 
 def test_a_state_dict_needs_its_class(tmp_path, cli):
-    (tmp_path / "net.py").write_text("from torch import nn\nclass Net(nn.Linear):\n    def __init__(self): super().__init__(3, 2)\n")
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\nclass Net(nn.Linear):\n    def __init__(self): super().__init__(3, 2)\n"
+    )
     torch.save({"epoch": 3, "state_dict": (module := nn.Linear(3, 2)).state_dict()}, tmp_path / "m.pth")
     words = ["convert", tmp_path / "m.pth", "-o", tmp_path / "m.onnx"]
     assert "--model" in cli(*words).stderr
@@ -140,7 +150,13 @@ def test_no_code_runs_without_trust(tmp_path, name):
     assert (codes(refusal.value.findings), (tmp_path / "ran").exists()) == (["untrusted"], False)
 
 
-@pytest.mark.parametrize(("module", "named"), [(nn.Sequential(nn.Linear(2, 2), nn.GELU()), "Gelu"), (Calling(lambda x: -x if x.sum() == 12345 else x + 1), "__bool__")])
+@pytest.mark.parametrize(
+    ("module", "named"),
+    [
+        (nn.Sequential(nn.Linear(2, 2), nn.GELU()), "Gelu"),
+        (Calling(lambda x: -x if x.sum() == 12345 else x + 1), "__bool__"),
+    ],
+)
 def test_what_cannot_be_kept_is_named(module, named):
     with pytest.raises(vnnkit.VnnkitError, match=named):
         vnnkit.convert(module, input_shape=(1, 2))

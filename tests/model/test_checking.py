@@ -18,7 +18,12 @@ def test_every_offending_node_is_reported_at_once():
 
 def test_external_data_is_read_only_inside_the_models_folder(tmp_path):
     (tmp_path / "inner").mkdir()
-    onnx.save(mlp(random_layers([30, 30], 0)), path := tmp_path / "inner" / "m.onnx", save_as_external_data=True, location="w.bin")
+    onnx.save(
+        mlp(random_layers([30, 30], 0)),
+        path := tmp_path / "inner" / "m.onnx",
+        save_as_external_data=True,
+        location="w.bin",
+    )
     assert vnnkit.check(path).ok
     (tmp_path / "inner" / "w.bin").rename(tmp_path / "w.bin")
     path.write_bytes(path.read_bytes().replace(b"w.bin", b"../w."))

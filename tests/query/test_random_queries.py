@@ -21,16 +21,24 @@ numbers = st.sampled_from(["0", "1", "0.5", "2.25", "(- 1.5)", "(/ 1 4)", "3.0"]
 
 
 def call(heads, parts, least, most):
-    return st.builds(lambda h, p: f"({h} {' '.join(p)})", st.sampled_from(heads), st.lists(parts, min_size=least, max_size=most))
+    return st.builds(
+        lambda h, p: f"({h} {' '.join(p)})", st.sampled_from(heads), st.lists(parts, min_size=least, max_size=most)
+    )
 
 
 def widened(terms):
-    return call(["+", "-"], terms, 1, 3) | st.builds("(* {} {})".format, numbers, terms) | st.builds("(/ {} 4)".format, terms)
+    return (
+        call(["+", "-"], terms, 1, 3)
+        | st.builds("(* {} {})".format, numbers, terms)
+        | st.builds("(/ {} 4)".format, terms)
+    )
 
 
 terms = st.recursive(variables | numbers, widened, max_leaves=4)
 atoms = call(["<", "<=", ">", ">=", "=", "distinct"], terms, 2, 3)
-formulas = st.recursive(atoms, lambda f: call(["and", "or"], f, 1, 3) | call(["not"], f, 1, 1) | call(["=>", "xor"], f, 2, 2), max_leaves=5)
+formulas = st.recursive(
+    atoms, lambda f: call(["and", "or"], f, 1, 3) | call(["not"], f, 1, 1) | call(["=>", "xor"], f, 2, 2), max_leaves=5
+)
 texts = st.lists(formulas, min_size=1, max_size=2).map(lambda each: text_v1(2, 2, *each, box=()))
 points = st.lists(st.sampled_from([-1.5, -0.25, 0.0, 0.5, 1.0, 3.0]), min_size=4, max_size=4)
 
@@ -67,11 +75,22 @@ def test_evaluation_and_the_linear_form_agree_with_z3(text, point):
 
 
 gaps = st.sampled_from(["", " ", "\n", "\r\n", "\t", " ; note (\n"])
-literals = st.sampled_from(["0", "-1", "0.25", "1e-5", "-2.5E+3", "(- 0.5)", "1.", ".5", "007", "3/4", "1e-400", "-0.0"])
-plain = st.builds(lambda r, a, b, g, flip: f"({g}{r} {f'{b} {a}' if flip else f'{a} {b}'}{g})", st.sampled_from(["<=", ">=", "<", ">", "="]), variables, literals | variables, gaps, st.booleans())
+literals = st.sampled_from(
+    ["0", "-1", "0.25", "1e-5", "-2.5E+3", "(- 0.5)", "1.", ".5", "007", "3/4", "1e-400", "-0.0"]
+)
+plain = st.builds(
+    lambda r, a, b, g, flip: f"({g}{r} {f'{b} {a}' if flip else f'{a} {b}'}{g})",
+    st.sampled_from(["<=", ">=", "<", ">", "="]),
+    variables,
+    literals | variables,
+    gaps,
+    st.booleans(),
+)
 groups = plain | call(["and"], plain, 1, 3)
 runs = st.tuples(st.lists(groups, min_size=1, max_size=5), st.booleans(), st.sampled_from([1, 2]))
-damage = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 3), st.sampled_from([*'()[]|";,-_ \0é9e', "(and", "assert"])), max_size=2)
+damage = st.lists(
+    st.tuples(st.floats(0, 1), st.integers(0, 3), st.sampled_from([*'()[]|";,-_ \0é9e', "(and", "assert"])), max_size=2
+)
 
 
 @settings(max_examples=60)

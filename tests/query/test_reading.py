@@ -44,12 +44,19 @@ def test_the_standards_own_examples_read():
 
 @pytest.mark.parametrize(
     "saved",
-    [lambda t: t.replace("\n", "\r\n").encode(), lambda t: t.replace("\n", "\r").encode(), lambda t: t.encode("utf-8-sig"), lambda t: gzip.compress(t.encode())],
+    [
+        lambda t: t.replace("\n", "\r\n").encode(),
+        lambda t: t.replace("\n", "\r").encode(),
+        lambda t: t.encode("utf-8-sig"),
+        lambda t: gzip.compress(t.encode()),
+    ],
 )
 def test_a_file_reads_the_same_however_it_is_saved(tmp_path, saved):
     text = "; a comment\n" + text_v1(40, 1, "(>= Y_0 0.1)")
     (tmp_path / "q.vnnlib").write_bytes(saved(text))
-    assert vnnkit.format_query(vnnkit.read_query(tmp_path / "q.vnnlib")) == vnnkit.format_query(vnnkit.parse_query(text))
+    assert vnnkit.format_query(vnnkit.read_query(tmp_path / "q.vnnlib")) == vnnkit.format_query(
+        vnnkit.parse_query(text)
+    )
 
 
 def test_all_faults_come_in_one_run():

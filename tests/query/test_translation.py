@@ -20,7 +20,9 @@ def test_the_official_parser_accepts_every_translation_and_the_way_back_means_th
         vnnkit.convert(query, target := tmp_path / f"{number}.vnnlib", to="2.0")
         back = vnnkit.parse_query(vnnkit.convert(target, to="1.0").text)
         assert same_meaning(query, back), path
-    ended = subprocess.run([sys.executable, "-c", OFFICIAL, *tmp_path.iterdir()], cwd=tmp_path, capture_output=True, text=True, check=False)
+    ended = subprocess.run(
+        [sys.executable, "-c", OFFICIAL, *tmp_path.iterdir()], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
     assert ended.stdout.split()[-1:] == [str(len(paths))], ended.stderr
 
 
@@ -35,12 +37,17 @@ def test_matrix_names_are_row_major():
 def test_the_safe_region_is_negated_and_the_inputs_are_kept():
     safe = vnnkit.parse_query(text_v1(1, 1, "(<= (* -1.0 Y_0) 3.0)", "(<= Y_0 1.0)"))
     unsafe = vnnkit.parse_query(vnnkit.convert(safe, safe_region=True).text)
-    holds = [Evaluation(unsafe, {"X": np.array([x]), "Y": np.array([y])}).holds() for x, y in [(0, -4), (0, -3), (0, 1), (0, 2), (2, 2)]]
+    holds = [
+        Evaluation(unsafe, {"X": np.array([x]), "Y": np.array([y])}).holds()
+        for x, y in [(0, -4), (0, -3), (0, 1), (0, 2), (2, 2)]
+    ]
     assert holds == [True, False, False, True, False]
 
 
 def test_other_meanings_are_told_apart():
-    first, same, other = (vnnkit.parse_query(text_v1(1, 1, each)) for each in ("(>= Y_0 1)", "(or (> Y_0 1) (= Y_0 1))", "(> Y_0 1)"))
+    first, same, other = (
+        vnnkit.parse_query(text_v1(1, 1, each)) for each in ("(>= Y_0 1)", "(or (> Y_0 1) (= Y_0 1))", "(> Y_0 1)")
+    )
     assert (same_meaning(first, same), same_meaning(first, other)) == (True, False)
 
 
@@ -49,7 +56,9 @@ def test_the_builder_states_the_unsafe_region():
     query = space.query(assume=space.x.between(0, [1, 2]) & (space.x[0] + space.x[1] <= 2.5), ensure=space.y.on_top(1))
     cases = [([1, 1], [0, 1, 0], False), ([1, 1], [0, 1, 1], True), ([1, 2], [0, 1, 2], False)]
     for read in (query, vnnkit.parse_query(vnnkit.format_query(query))):
-        assert [Evaluation(read, {"X": np.array(x, float), "Y": np.array(y, float)}).holds() for x, y, _ in cases] == [c[2] for c in cases]
+        assert [Evaluation(read, {"X": np.array(x, float), "Y": np.array(y, float)}).holds() for x, y, _ in cases] == [
+            c[2] for c in cases
+        ]
 
 
 def test_a_ball_is_clipped_and_then_normalised_by_channel(tmp_path, cli):
@@ -63,7 +72,9 @@ def test_a_ball_is_clipped_and_then_normalised_by_channel(tmp_path, cli):
     assert only.output_matrix.tolist() == [[-1, 1]]
 
 
-@pytest.mark.parametrize("text", ["0.5,1.5\n", "a,b\r\n\r\n0.5, 1.5\r\n", "\ufeffMy sample\nx;y\n0,5;1,5\n", "0.5\t1.5", "0.5\n1.5\n"])
+@pytest.mark.parametrize(
+    "text", ["0.5,1.5\n", "a,b\r\n\r\n0.5, 1.5\r\n", "\ufeffMy sample\nx;y\n0,5;1,5\n", "0.5\t1.5", "0.5\n1.5\n"]
+)
 def test_a_sample_reads_as_people_save_it(tmp_path, cli, text):
     (tmp_path / "x.csv").write_bytes(text.encode())
     ended = cli("property", "--sample", tmp_path / "x.csv", "--epsilon", 0.5, "--output-upper", "-1e-3")

@@ -24,7 +24,13 @@ expect.set_options(timeout=60_000)
 
 @contextmanager
 def studio(folder, *files):
-    with subprocess.Popen([VNNKIT, "studio", "--no-browser", *files], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [VNNKIT, "studio", "--no-browser", *files],
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as server:
         try:
             yield server.stdout.readline().strip()
         finally:
@@ -37,8 +43,14 @@ def page():
     if CHROMIUM is None:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        page, strays = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1360, "height": 800}), []
-        page.on("request", lambda request: request.url.startswith(("http://127.0.0.1:", "data:")) or strays.append(request.url))
+        page, strays = (
+            playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1360, "height": 800}),
+            [],
+        )
+        page.on(
+            "request",
+            lambda request: request.url.startswith(("http://127.0.0.1:", "data:")) or strays.append(request.url),
+        )
         page.on("pageerror", strays.append)
         yield page
         assert strays == []
@@ -105,7 +117,11 @@ def test_the_papers_demonstration(page, tmp_path):
         press(page, "Reachable set")
         expect(page.get_by_role("img", name="Reachable")).to_be_visible()
         picture(page, "verify")
-        for kind, saved in (("ONNX, with the property", "net.vnnlib"), ("PyTorch", "net.pt"), ("A benchmark folder", "Saved net.")):
+        for kind, saved in (
+            ("ONNX, with the property", "net.vnnlib"),
+            ("PyTorch", "net.pt"),
+            ("A benchmark folder", "Saved net."),
+        ):
             press(page, "Save")
             page.get_by_label("As", exact=True).click()
             page.get_by_role("option", name=kind).click()
@@ -122,7 +138,12 @@ def test_the_papers_demonstration(page, tmp_path):
 def test_a_keras_cnn_and_an_image_as_a_witness(page, tmp_path):
     import keras
 
-    steps = [keras.Input((12, 12, 3)), keras.layers.Conv2D(4, 3, activation="relu"), keras.layers.MaxPooling2D(), keras.layers.Flatten()]
+    steps = [
+        keras.Input((12, 12, 3)),
+        keras.layers.Conv2D(4, 3, activation="relu"),
+        keras.layers.MaxPooling2D(),
+        keras.layers.Flatten(),
+    ]
     keras.Sequential([*steps, keras.layers.Dense(3)]).save(tmp_path / "cnn.keras")
     np.save(tmp_path / "x.npy", np.stack([*np.mgrid[0:1:12j, 0:1:12j], np.eye(12)], axis=-1))
     with studio(tmp_path) as address:
@@ -164,7 +185,13 @@ def test_an_acas_xu_witness_stands_between_its_bounds(page, tmp_path):
     ("files", "shown"),
     [
         ([DATA / "networks/tiny_yolo.onnx"], "1 × 3 × 52 × 52"),
-        ([BENCHMARKS / "cifar10_resnet" / name for name in ("onnx/resnet_2b.onnx", "vnnlib/prop_0_eps_0.008.vnnlib")], "a box on 3,072 inputs"),
+        (
+            [
+                BENCHMARKS / "cifar10_resnet" / name
+                for name in ("onnx/resnet_2b.onnx", "vnnlib/prop_0_eps_0.008.vnnlib")
+            ],
+            "a box on 3,072 inputs",
+        ),
     ],
     ids=["yolo", "cifar"],
 )
@@ -221,7 +248,9 @@ def test_no_pickle_is_trusted(tmp_path):
     import torch
 
     torch.save(np.random.default_rng(0), tmp_path / "m.pt")
-    ended = subprocess.run([VNNKIT, "studio", "--no-browser", tmp_path / "m.pt"], capture_output=True, text=True, check=False, timeout=120)
+    ended = subprocess.run(
+        [VNNKIT, "studio", "--no-browser", tmp_path / "m.pt"], capture_output=True, text=True, check=False, timeout=120
+    )
     assert (ended.returncode, "untrusted" in ended.stderr) == (2, True)
 
 
@@ -234,8 +263,18 @@ def test_the_guards(tmp_path):
             connection.request("GET", path, headers=headers)
             return connection.getresponse().status
 
-        upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": "A" * 22 + "=="}
+        upgrade = {
+            "Connection": "Upgrade",
+            "Upgrade": "websocket",
+            "Sec-WebSocket-Version": "13",
+            "Sec-WebSocket-Key": "A" * 22 + "==",
+        }
         own = f"/?{parts.query}"
         assert (parts.hostname, status(own)) == ("127.0.0.1", 200)
-        assert [status("/"), status("/?token=guess"), status(own, Host="example.test"), status(own, Origin="http://example.test")] == [403] * 4
+        assert [
+            status("/"),
+            status("/?token=guess"),
+            status(own, Host="example.test"),
+            status(own, Origin="http://example.test"),
+        ] == [403] * 4
         assert status("/_nicegui_ws/socket.io/?EIO=4&transport=websocket", **upgrade) == 403

@@ -31,7 +31,11 @@ def test_shapes_follow_an_edit_and_untouched_weights_survive():
     design = built((1, 3), *(("Gemm", {"outputs": size}) for size in "456"))
     edited = design.edited("gemm1", {"outputs": "7"})
     assert [edited.shapes[f"gemm{at}"] for at in "123"] == [(1, 7), (1, 5), (1, 6)]
-    assert [name for name in design.weights if edited.weights[name] is design.weights[name]] == ["gemm2.2", "gemm3.1", "gemm3.2"]
+    assert [name for name in design.weights if edited.weights[name] is design.weights[name]] == [
+        "gemm2.2",
+        "gemm3.1",
+        "gemm3.2",
+    ]
     assert edited.without("gemm2").weights["gemm3.1"].shape == (6, 7)
 
 
@@ -49,7 +53,9 @@ def test_one_layer_is_rewritten_beside_one_that_cannot_be():
 
 
 def test_a_claim_is_the_negation_of_its_query_and_reads_back():
-    claim = Claim(-np.ones(2), np.ones(2), 2, (Inequality.parse("x0 >= 1.5 x_1 - 2"),), (Inequality.parse("Y_0 - Y_1 < 3"),))
+    claim = Claim(
+        -np.ones(2), np.ones(2), 2, (Inequality.parse("x0 >= 1.5 x_1 - 2"),), (Inequality.parse("Y_0 - Y_1 < 3"),)
+    )
     claim = claim.with_bound("Y", range(1), -1, -3.0)
     expected = text_v1(2, 2, "(>= X_0 (- (* 1.5 X_1) 2))", "(or (>= (- Y_0 Y_1) 3) (< Y_0 -3))")
     assert same_meaning(claim.query(), vnnkit.parse_query(expected))

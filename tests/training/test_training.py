@@ -33,7 +33,9 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, recipe):
     recipe = replace(recipe, epochs=6)
     vnnkit.train((X, Y), (2, 8, 1), None, replace(recipe, epochs=3), checkpoint=tmp_path / "c.pt")
     epochs = []
-    resumed = vnnkit.train((X, Y), (2, 8, 1), None, recipe, checkpoint=tmp_path / "c.pt", progress=lambda done, *_: epochs.append(done))
+    resumed = vnnkit.train(
+        (X, Y), (2, 8, 1), None, recipe, checkpoint=tmp_path / "c.pt", progress=lambda done, *_: epochs.append(done)
+    )
     assert (resumed.proto, epochs) == (vnnkit.train((X, Y), (2, 8, 1), None, recipe).proto, [3, 4, 5])
     with pytest.raises(vnnkit.VnnkitError, match="other data"):
         vnnkit.train((X, -Y), (2, 8, 1), None, recipe, checkpoint=tmp_path / "c.pt")
@@ -49,20 +51,36 @@ def test_a_convolutional_classifier_learns_from_idx_files(tmp_path):
     images = np.random.default_rng(0).integers(0, 3, (300, 4, 4), np.uint8)
     images[labels == 1, 0] += 4
     for name, array in (("train-images-idx3-ubyte.gz", images), ("train-labels-idx1-ubyte.gz", labels)):
-        (tmp_path / name).write_bytes(gzip.compress(bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()))
+        (tmp_path / name).write_bytes(
+            gzip.compress(bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes())
+        )
     weights = {"K": normal(1, 1, 3, 3) / 9, "W": normal(16, 2) / 9}
-    start = model("C = Conv<pads=[1,1,1,1]>(X, K) R = Relu(C) S = Add(R, X) F = Flatten(S) P = MatMul(F, W) Y = Softmax(P)", (1, 1, 4, 4), weights)
+    start = model(
+        "C = Conv<pads=[1,1,1,1]>(X, K) R = Relu(C) S = Add(R, X) F = Flatten(S) P = MatMul(F, W) Y = Softmax(P)",
+        (1, 1, 4, 4),
+        weights,
+    )
     for first in (start, (16, 8, 2)):
         run = runtime(vnnkit.train(tmp_path, first, None, QUICK).proto)
         assert np.mean([run(image).argmax() for image in images] == labels) > 0.97
 
 
 def test_a_model_without_a_batch_axis_trains():
-    done = vnnkit.train((X[:, :1], 3 * X[:, 0]), model("Y = MatMul(W, X)", (1,), {"W": [[0.5]]}), None, replace(QUICK, rate=0.05))
+    done = vnnkit.train(
+        (X[:, :1], 3 * X[:, 0]), model("Y = MatMul(W, X)", (1,), {"W": [[0.5]]}), None, replace(QUICK, rate=0.05)
+    )
     assert runtime(done.proto)([1]).item() == pytest.approx(3, abs=0.05)
 
 
-@pytest.mark.parametrize("text", ["1,2,3\n4,5.5,6\n", "\ufeffMeasured\r\na;b;c\r\n\r\n1;2;3\r\n4;5,5;6\r\n", "a b c\n1  2 3\n4 5.5 6", '"1", "2", "3"\n4,5.5,6,\n'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,2,3\n4,5.5,6\n",
+        "\ufeffMeasured\r\na;b;c\r\n\r\n1;2;3\r\n4;5,5;6\r\n",
+        "a b c\n1  2 3\n4 5.5 6",
+        '"1", "2", "3"\n4,5.5,6,\n',
+    ],
+)
 def test_a_table_reads_as_people_save_it(tmp_path, text):
     (tmp_path / "d.csv").write_bytes(text.encode())
     data = load_data(tmp_path / "d.csv", width=2)
@@ -91,7 +109,9 @@ def test_the_shipped_networks_are_what_their_record_says():
         outputs = np.ravel(list(map(runtime(onnx.load(folder / "onnx" / f"{name}.onnx")), inputs)))
         assert np.mean((outputs - control_law(inputs, 1.5, 5)) ** 2) == pytest.approx(loss, rel=0.4)
         for query in ("OutBounds", "Near0_eps20", "Far0_eps20") if name.endswith("_proved") else ():
-            assert vnnkit.verify(folder / "vnnlib" / f"{query}.vnnlib", folder / "onnx" / f"{name}.onnx").answer == "unsat"
+            assert (
+                vnnkit.verify(folder / "vnnlib" / f"{query}.vnnlib", folder / "onnx" / f"{name}.onnx").answer == "unsat"
+            )
 
 
 @needs_data

@@ -49,7 +49,11 @@ def test_each_lowering_matches_onnxruntime_and_its_float_bounds_hold_without_sla
     for radius in (1.0, 2.0**-20):
         centre = random.normal(size=size).astype(np.float32).astype(float)
         points = (centre + radius * random.uniform(-1, 1, (20, size))).astype(np.float32).astype(float)
-        expected, lower, upper = np.array([run(point).ravel() for point in points]), points.min(axis=0), points.max(axis=0)
+        expected, lower, upper = (
+            np.array([run(point).ravel() for point in points]),
+            points.min(axis=0),
+            points.max(axis=0),
+        )
         with np.errstate(all="ignore"):
             graph = lowered(proto, lower, upper, typed=True)
             np.testing.assert_allclose(graph.evaluate(points.T)[graph.output].T, expected, rtol=1e-4, atol=1e-5)
@@ -68,8 +72,17 @@ def test_each_relaxation_contains_its_function_in_sixty_digits(activation):
         (least, most), (slope, offset, radius) = activation.image(lower, upper), activation.band(lower, upper)
     assert np.isfinite(most - least).sum() > 15
     for at in np.flatnonzero(np.isfinite(most - least)):
-        turns = np.ravel([np.ravel(turn)[:1] for turn in activation.turns(np.abs(slope[at : at + 1]) + 1e-300, lower[at : at + 1], upper[at : at + 1])])
-        for z in map(Decimal, np.clip([*np.linspace(lower[at], upper[at], 17), *np.nan_to_num(turns)], lower[at], upper[at])):
+        turns = np.ravel(
+            [
+                np.ravel(turn)[:1]
+                for turn in activation.turns(
+                    np.abs(slope[at : at + 1]) + 1e-300, lower[at : at + 1], upper[at : at + 1]
+                )
+            ]
+        )
+        for z in map(
+            Decimal, np.clip([*np.linspace(lower[at], upper[at], 17), *np.nan_to_num(turns)], lower[at], upper[at])
+        ):
             value = EXACT[activation](z)
             assert Decimal(least[at]) <= value <= Decimal(most[at])
             assert abs(value - Decimal(slope[at]) * z - Decimal(offset[at])) <= Decimal(radius[at])
@@ -79,7 +92,11 @@ def test_each_relaxation_contains_its_function_in_sixty_digits(activation):
 @pytest.mark.parametrize("kernel", ["Sigmoid", "Tanh", "Elu", "Exp", "Softplus", "Log", "Sqrt", "Reciprocal"])
 def test_onnxruntimes_kernels_stay_within_their_allowance(kernel, dtype):
     magnitudes = np.geomspace(1e-4, 10 if kernel == "Exp" else 200, 20_000)
-    points = (magnitudes if kernel in ("Log", "Sqrt") else np.concatenate([magnitudes, -magnitudes])).astype(dtype).astype(float)
+    points = (
+        (magnitudes if kernel in ("Log", "Sqrt") else np.concatenate([magnitudes, -magnitudes]))
+        .astype(dtype)
+        .astype(float)
+    )
     proto = model(f"Y = {kernel}(X)", points.shape, dtype=dtype)
     with np.errstate(all="ignore"):
         graph = lowered(proto, points, points, typed=True)

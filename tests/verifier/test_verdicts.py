@@ -22,14 +22,20 @@ def exact_maximum(sizes, seed):
     optimiser.add(*(z3.And(x >= -1, x <= 1) for x in values))
     for depth, (weights, bias) in enumerate(random_layers(sizes, seed)):
         values = [z3.If(v > 0, v, 0) for v in values] if depth else values
-        values = [z3.Sum([z3.RealVal(Fraction(float(w))) * v for w, v in zip(row, values, strict=True)]) + z3.RealVal(Fraction(float(b))) for row, b in zip(weights, bias, strict=True)]
+        values = [
+            z3.Sum([z3.RealVal(Fraction(float(w))) * v for w, v in zip(row, values, strict=True)])
+            + z3.RealVal(Fraction(float(b)))
+            for row, b in zip(weights, bias, strict=True)
+        ]
     goal = optimiser.maximize(values[0])
     assert optimiser.check() == z3.sat
     return Fraction(goal.value().as_string())
 
 
 @pytest.mark.parametrize("method", ["auto", "complete", "mixed", "over-approx"])
-@pytest.mark.parametrize(("sizes", "seed"), [(sizes, seed) for sizes in [(2, 4, 4, 1), (3, 6, 1), (2, 8, 7, 1)] for seed in range(3)])
+@pytest.mark.parametrize(
+    ("sizes", "seed"), [(sizes, seed) for sizes in [(2, 4, 4, 1), (3, 6, 1), (2, 8, 7, 1)] for seed in range(3)]
+)
 def test_each_method_agrees_with_z3_on_either_side_of_the_maximum(sizes, seed, method):
     maximum, network = exact_maximum(sizes, seed), mlp(random_layers(sizes, seed))
     for shift, truth in [(Fraction(-1, 1000), "sat"), (Fraction(1, 1000), "unsat"), (Fraction(100), "unsat")]:
@@ -41,7 +47,10 @@ def test_each_method_agrees_with_z3_on_either_side_of_the_maximum(sizes, seed, m
 @pytest.mark.parametrize("seed", range(4))
 def test_the_exact_maximum_itself_is_settled(seed):
     maximum, network = exact_maximum((2, 4, 4, 1), seed), mlp(random_layers((2, 4, 4, 1), seed))
-    closed, strict = (vnnkit.verify(vnnkit.parse_query(text_v1(2, 1, f"({r} Y_0 {maximum})")), network, timeout=60) for r in (">=", ">"))
+    closed, strict = (
+        vnnkit.verify(vnnkit.parse_query(text_v1(2, 1, f"({r} Y_0 {maximum})")), network, timeout=60)
+        for r in (">=", ">")
+    )
     assert closed.answer in ("sat", "unknown")
     # The model's own rounding may carry it past the exact maximum.
     assert strict.answer == "unsat" or Fraction(float(strict.witness.values["Y"][0])) > maximum
@@ -93,7 +102,12 @@ def test_float_queries_count_the_rounding_of_their_type(dtype):
     network = model("S = Add(X, C) R = Relu(S) Y = Sub(R, C)", (1,), {"C": [large]}, opset=14, dtype=dtype)
     head = f"(vnnlib-version <2.0>)(declare-network N (declare-input X {name} [1]) (declare-output Y {name} [1]))"
     answers = [
-        vnnkit.verify(vnnkit.parse_query(f"{head}(assert (and (>= X[0] 0.5) (<= X[0] 1.0) {condition}))"), network, attack=False, timeout=20).answer
+        vnnkit.verify(
+            vnnkit.parse_query(f"{head}(assert (and (>= X[0] 0.5) (<= X[0] 1.0) {condition}))"),
+            network,
+            attack=False,
+            timeout=20,
+        ).answer
         for condition in ("(<= Y[0] 0.25)", "(>= Y[0] 10000.0)")
     ]
     assert answers[0] != "unsat"
@@ -126,7 +140,10 @@ def test_the_cruise_controllers_are_violated_by_every_route():
 def test_the_second_generation_drafts_are_decided_once_mended(tmp_path):
     [result] = vnnkit.run(DATA / "v2" / "nonlinear_acc", tmp_path / "a").results
     assert (result.outcome.answer, "empty-region" in codes(result.outcome.findings)) == ("unsat", True)
-    assert set(vnnkit.run(DATA / "v2" / "isomorphic_acasxu", tmp_path / "b", safe_region=True).counts) <= {"sat", "unsat"}
+    assert set(vnnkit.run(DATA / "v2" / "isomorphic_acasxu", tmp_path / "b", safe_region=True).counts) <= {
+        "sat",
+        "unsat",
+    }
     folder = DATA / "v2" / "monotonic_acasxu"
     text = (folder / "vnnlib" / "instance_0.vnnlib").read_text().replace("(Y_f[1] < Y_g[1])", "(< Y_f[1] Y_g[1])")
     assert vnnkit.verify(vnnkit.parse_query(text), {"f": next((folder / "onnx").iterdir())}, timeout=60).answer == "sat"

@@ -10,7 +10,12 @@ from vnnkit.conformance.loader import Loader
 from vnnkit.diagnostics import Source
 from vnnkit.witness.judge import judge
 
-SCORER = {"correct": "valid", "correct_up_to_tolerance": "within-tolerance", "spec_not_violated": "invalid", "wrong_shape": "malformed"}
+SCORER = {
+    "correct": "valid",
+    "correct_up_to_tolerance": "within-tolerance",
+    "spec_not_violated": "invalid",
+    "wrong_shape": "malformed",
+}
 DOUBLE = model("H = Add(X, X) Y = Relu(H)", (2,))
 FIRST = vnnkit.parse_query(text_v1(2, 2, "(>= Y_1 1.5)"))
 SECOND = """(vnnlib-version <2.0>)
@@ -22,10 +27,17 @@ SECOND = """(vnnlib-version <2.0>)
 
 @needs_data
 def test_published_witnesses_are_judged_as_the_scorer_judges_them():
-    rows, loader, folder = list(csv.reader((DATA / "results" / "witnesses.csv").read_text().splitlines())), Loader(), BENCHMARKS / "acasxu"
+    rows, loader, folder = (
+        list(csv.reader((DATA / "results" / "witnesses.csv").read_text().splitlines())),
+        Loader(),
+        BENCHMARKS / "acasxu",
+    )
     assert len(rows) == 362
     for path, network, query, judgement in sorted(rows, key=lambda row: row[1:]):
-        assert judge(loader.instance(folder / query, {"": folder / network}), DATA / "results" / path).verdict == SCORER[judgement], path
+        assert (
+            judge(loader.instance(folder / query, {"": folder / network}), DATA / "results" / path).verdict
+            == SCORER[judgement]
+        ), path
 
 
 @pytest.mark.parametrize(
@@ -56,10 +68,17 @@ def test_second_generation_witnesses_as_text_and_as_tensors(tmp_path, cli):
     (query := tmp_path / "q.vnnlib").write_text(SECOND)
     onnx.save(DOUBLE, network := tmp_path / "m.onnx")
     (tmp_path / "w.txt").write_text(text := cli("verify", query, "--network", f"N={network}").stdout)
-    assert [line for line in text.splitlines() if line[0].isalpha()] == ["sat", "X float32 [2]", "H float32 [2]", "Y float32 [2]"]
+    assert [line for line in text.splitlines() if line[0].isalpha()] == [
+        "sat",
+        "X float32 [2]",
+        "H float32 [2]",
+        "Y float32 [2]",
+    ]
     assert cli("verify", query, "--network", network, "--serialise-assignments", tmp_path / "pb").stdout == "sat\n"
     x, hidden = (onnx.numpy_helper.to_array(onnx.load_tensor(tmp_path / "pb" / f"{name}.pb")) for name in "XH")
     assert (hidden == 2 * x).all()
-    assert [cli("validate", tmp_path / each, query, "--network", network).stdout for each in ("w.txt", "pb")] == ["valid\n"] * 2
+    assert [cli("validate", tmp_path / each, query, "--network", network).stdout for each in ("w.txt", "pb")] == [
+        "valid\n"
+    ] * 2
     onnx.save_tensor(onnx.numpy_helper.from_array(np.ones(2, np.float32)), tmp_path / "pb" / "X.pb")
     assert cli("validate", tmp_path / "pb", query, "--network", network).returncode == 1

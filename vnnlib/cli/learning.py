@@ -18,7 +18,9 @@ def add_commands(commands: Any) -> None:
     parser = options.command(commands, "reach", reach)
     parser.add_argument("query", metavar="QUERY", help="its conditions on inputs give the region")
     options.add_networks(parser, required=True)
-    parser.add_argument("--method", choices=METHODS[1:], help="exact stars, or with some or no splits (default: complete)")
+    parser.add_argument(
+        "--method", choices=METHODS[1:], help="exact stars, or with some or no splits (default: complete)"
+    )
     parser.add_argument("--refine", type=int, metavar="N", help="neurons a layer that `mixed` splits (default: 1)")
     parser.add_argument("--timeout", type=options.seconds, metavar="S")
     parser.add_argument("--plot", metavar="FILE", help="a .png, .svg or .pdf of a projection")
@@ -27,10 +29,18 @@ def add_commands(commands: Any) -> None:
     _add_train(options.command(commands, "train", train))
     parser = options.command(commands, "acc", acc)
     parser.add_argument("-o", "--output", metavar="DIR", default="acc", help="the benchmark to write (default: acc)")
-    parser.add_argument("--th", dest="headway", type=float, metavar="S", help="headway: 1, 1.5, 2 or 2.5 (default: 1.5)")
+    parser.add_argument(
+        "--th", dest="headway", type=float, metavar="S", help="headway: 1, 1.5, 2 or 2.5 (default: 1.5)"
+    )
     parser.add_argument("--d0", dest="margin", type=float, metavar="M", help="margin: 2.5, 5, 7.5 or 10 (default: 5)")
     parser.add_argument("--recipe", choices=("quick", "paper"), help="the paper's takes hours (default: quick)")
-    parser.add_argument("--network", dest="networks", action="append", metavar="PATH", help="a model, or a folder of them, instead of training")
+    parser.add_argument(
+        "--network",
+        dest="networks",
+        action="append",
+        metavar="PATH",
+        help="a model, or a folder of them, instead of training",
+    )
     parser.add_argument("--prove", action="store_true", help="also train each network until its properties are proved")
     parser.add_argument("--seed", type=int)
     parser.add_argument("--timeout", type=options.seconds, metavar="S", help="for each cell of the table (default: 10)")
@@ -45,18 +55,30 @@ def _add_train(parser: options.Parser) -> None:
     parser.add_argument("data", metavar="DATA", help="a CSV or .npz file, or MNIST's IDX images or their folder")
     parser.add_argument("-o", "--output", metavar="MODEL", required=True)
     start = parser.add_mutually_exclusive_group(required=True)
-    start.add_argument("--layers", type=options.shape, metavar="3,20,10,1", help="sizes, from the inputs to the outputs")
+    start.add_argument(
+        "--layers", type=options.shape, metavar="3,20,10,1", help="sizes, from the inputs to the outputs"
+    )
     start.add_argument("--network", metavar="MODEL", help="to start from")
-    parser.add_argument("--target", dest="targets", action="append", metavar="COLUMN", help="by name or number (default: the last)")
+    parser.add_argument(
+        "--target", dest="targets", action="append", metavar="COLUMN", help="by name or number (default: the last)"
+    )
     parser.add_argument("--checkpoint", metavar="FILE", help="written after each epoch, and resumed if it exists")
     parser.add_argument("--plot", metavar="FILE", help="a .png, .svg or .pdf of the losses")
-    parser.add_argument("--property", dest="properties", action="append", metavar="QUERY", help="train on until this is proved")
+    parser.add_argument(
+        "--property", dest="properties", action="append", metavar="QUERY", help="train on until this is proved"
+    )
     parser.add_argument("--budget", type=options.seconds, metavar="S", help="for proving (default: 120)")
     options.add_safe_region(parser)
     group = parser.add_argument_group("the recipe", (Recipe.__doc__ or "").replace("`", ""))
     for field in fields(Recipe):
-        kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if isinstance(field.default, bool) else {"type": type(field.default), "choices": CHOICES.get(field.name)}
-        group.add_argument(f"--{field.name.replace('_', '-')}", default=field.default, help=f"default: {field.default}", **kind)
+        kind: dict[str, Any] = (
+            {"action": argparse.BooleanOptionalAction}
+            if isinstance(field.default, bool)
+            else {"type": type(field.default), "choices": CHOICES.get(field.name)}
+        )
+        group.add_argument(
+            f"--{field.name.replace('_', '-')}", default=field.default, help=f"default: {field.default}", **kind
+        )
 
 
 def reach(arguments: Arguments) -> int:
@@ -78,10 +100,17 @@ def reach(arguments: Arguments) -> int:
         return 0
 
     def shown(inputs: Any) -> str:
-        return "" if inputs is None else " ".join(f"{value:.7g}" for value in inputs[:_SHOWN_INPUTS]) + " ..." * (len(inputs) > _SHOWN_INPUTS)
+        return (
+            ""
+            if inputs is None
+            else " ".join(f"{value:.7g}" for value in inputs[:_SHOWN_INPUTS]) + " ..." * (len(inputs) > _SHOWN_INPUTS)
+        )
 
     output.say(f"{output.plural(len(found), 'star')}, {'exact' if found.exact else 'over-approximated'}")
-    rows = [(each.name, f"{each.lower:.9g}", f"{each.upper:.9g}", shown(each.lowest), shown(each.highest)) for each in found.ranges]
+    rows = [
+        (each.name, f"{each.lower:.9g}", f"{each.upper:.9g}", shown(each.lowest), shown(each.highest))
+        for each in found.ranges
+    ]
     headings = ["Output", "Lowest", "Highest", "Lowest at", "Highest at"][: 5 if found.exact else 3]
     output.print_table(headings, (row[: len(headings)] for row in rows))
     return 0
@@ -97,7 +126,14 @@ def train(arguments: Arguments) -> int:
         check_plot(arguments.plot)
     settings = options.given(arguments, "targets", "checkpoint", "properties", "budget", "safe_region")
     with output.progress_bar("training") as progress:
-        done = train(arguments.data, arguments.layers or arguments.network, arguments.output, recipe, progress=progress, **settings)
+        done = train(
+            arguments.data,
+            arguments.layers or arguments.network,
+            arguments.output,
+            recipe,
+            progress=progress,
+            **settings,
+        )
     if arguments.plot:
         plot_losses(done.losses, arguments.plot)
     if arguments.json:

@@ -13,7 +13,9 @@ from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.query.builder import Condition, Property, all_of
 from vnnkit.query.tree import Array, Query
 
-_TERM = re.compile(r"\s*([-+]?)\s*(?:((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*\*?\s*)?(?:([xy])_?(\d{1,9}))?\s*", re.IGNORECASE)
+_TERM = re.compile(
+    r"\s*([-+]?)\s*(?:((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*\*?\s*)?(?:([xy])_?(\d{1,9}))?\s*", re.IGNORECASE
+)
 _MOST_CONDITIONS = 1000
 
 
@@ -35,7 +37,9 @@ class Inequality:
             while position < len(side) or not position:
                 found = _TERM.match(side, position)
                 if len(parts) != 3 or not found or not (found[2] or found[3]) or (position and not found[1]):
-                    raise error("syntax", f"`{text}` is not a linear inequality", hint="write one such as 1.5*X_1 - X_2 <= -5")
+                    raise error(
+                        "syntax", f"`{text}` is not a linear inequality", hint="write one such as 1.5*X_1 - X_2 <= -5"
+                    )
                 key, position = ((found[3] or "").upper(), int(found[4] or 0)), found.end()
                 factors[key] = factors.get(key, 0) + sign * float(found[1] + (found[2] or "1"))
         limit = 0 - factors.pop(("", 0), 0)
@@ -46,15 +50,24 @@ class Inequality:
     def __str__(self) -> str:
         sign = -1 if all(factor < 0 for *_, factor in self.terms) else 1
         ordered = sorted(self.terms, key=lambda term: sign * term[2] < 0)
-        words = (f"{'-' if sign * f < 0 else '+'} {'' if abs(f) == 1 else f'{number(abs(f))}*'}{letter}_{index}" for letter, index, f in ordered)
+        words = (
+            f"{'-' if sign * f < 0 else '+'} {'' if abs(f) == 1 else f'{number(abs(f))}*'}{letter}_{index}"
+            for letter, index, f in ordered
+        )
         return f"{' '.join(words).removeprefix('+ ')} {'<' if sign > 0 else '>'}{'' if self.strict else '='} {number(sign * self.limit)}"
 
     def condition(self, space: Property) -> Condition:
         tensors = {"X": space.x, "Y": space.y}
         for letter, index, _ in self.terms:
             if index >= tensors[letter].shape[0]:
-                raise error("index-range", f"the network has {letter}_0 to {letter}_{tensors[letter].shape[0] - 1}, and no {letter}_{index}")
-        total = reduce(operator.add, (tensors[letter][index] * f if f != 1 else tensors[letter][index] for letter, index, f in self.terms))
+                raise error(
+                    "index-range",
+                    f"the network has {letter}_0 to {letter}_{tensors[letter].shape[0] - 1}, and no {letter}_{index}",
+                )
+        total = reduce(
+            operator.add,
+            (tensors[letter][index] * f if f != 1 else tensors[letter][index] for letter, index, f in self.terms),
+        )
         return total < self.limit if self.strict else total <= self.limit  # type: ignore[no-any-return]
 
 
@@ -84,7 +97,12 @@ class Claim:
         except VnnkitError:
             return None
         boxes, shared, ensured = form.boxes, set(), []
-        plain = len(query.tensors) == 2 and query.is_real and 0 < len(form) <= _MOST_CONDITIONS and len(set(form.box_of.tolist())) == 1
+        plain = (
+            len(query.tensors) == 2
+            and query.is_real
+            and 0 < len(form) <= _MOST_CONDITIONS
+            and len(set(form.box_of.tolist())) == 1
+        )
         if not plain or boxes.lower_strict.any() or boxes.upper_strict.any():
             return None
         for each in form:
@@ -94,7 +112,10 @@ class Claim:
             shared.add(tuple(row for row in listed if row not in unsafe))
             if len(unsafe) != 1 and (unsafe or len(form) > 1):
                 return None
-            ensured += [Inequality(tuple((*term[:2], -term[2]) for term in row.terms), -row.limit, not row.strict) for row in unsafe]
+            ensured += [
+                Inequality(tuple((*term[:2], -term[2]) for term in row.terms), -row.limit, not row.strict)
+                for row in unsafe
+            ]
         if len(shared) > 1 or not all(row.terms for row in next(iter(shared))):
             return None
         return Claim(form[0].lower, form[0].upper, form.output_count, shared.pop(), tuple(ensured))
@@ -102,7 +123,11 @@ class Claim:
     def query(self) -> Query:
         space = Property(len(self.lower), self.outputs)
         below, above = np.isfinite(self.lower), np.isfinite(self.upper)
-        box = [space.x.between(self.lower, self.upper)] if (below & above).all() else [space.x[below] >= self.lower[below], space.x[above] <= self.upper[above]]
+        box = (
+            [space.x.between(self.lower, self.upper)]
+            if (below & above).all()
+            else [space.x[below] >= self.lower[below], space.x[above] <= self.upper[above]]
+        )
         wanted = [~all_of(*(row.condition(space) for row in self.ensured))] if self.ensured else []
         return space.find(*box, *(row.condition(space) for row in self.assumed), *wanted)
 
@@ -134,8 +159,16 @@ class Claim:
 
     def summaries(self) -> tuple[list[str], list[str]]:
         """Lines on the inputs, and on the outputs."""
-        ends = [(at, low, high) for at, (low, high) in enumerate(zip(self.lower, self.upper, strict=True)) if np.isfinite([low, high]).any()]
-        box = [f"{low:g} ≤ X_{at} ≤ {high:g}" for at, low, high in ends] if len(ends) < 6 else [f"a box on {len(ends):,} inputs", f"at most {(self.upper - self.lower).max():.3g} wide"]
+        ends = [
+            (at, low, high)
+            for at, (low, high) in enumerate(zip(self.lower, self.upper, strict=True))
+            if np.isfinite([low, high]).any()
+        ]
+        box = (
+            [f"{low:g} ≤ X_{at} ≤ {high:g}" for at, low, high in ends]
+            if len(ends) < 6
+            else [f"a box on {len(ends):,} inputs", f"at most {(self.upper - self.lower).max():.3g} wide"]
+        )
         ensured = list(map(str, self.ensured)) if self.label is None else [f"class {self.label} stays on top"]
         return [*box, *map(str, self.assumed)], ensured
 

@@ -43,21 +43,31 @@ class Design:
 
     @staticmethod
     def of(model: Model) -> Design:
-        weights = {name: onnx.numpy_helper.to_array(tensor) for name, tensor in model.initializers.items()} | dict(model.fed)
+        weights = {name: onnx.numpy_helper.to_array(tensor) for name, tensor in model.initializers.items()} | dict(
+            model.fed
+        )
         inputs = {port.name: np.zeros(port.least_shape, port.dtype) for port in model.inputs}
-        return Design(inputs, tuple(port.name for port in model.outputs), tuple(model.proto.graph.node), weights, model.opset)
+        return Design(
+            inputs, tuple(port.name for port in model.outputs), tuple(model.proto.graph.node), weights, model.opset
+        )
 
     def _model(self, outputs: Sequence[onnx.ValueInfoProto]) -> Model:
         used = {name: self.weights[name] for node in self.nodes for name in node.input if name in self.weights}
         graph = helper.make_graph(self.nodes, "network", [port_for(*each) for each in self.inputs.items()], outputs)
-        proto = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", self.opset)], producer_name="vnnkit")
+        proto = helper.make_model_gen_version(
+            graph, opset_imports=[helper.make_opsetid("", self.opset)], producer_name="vnnkit"
+        )
         return with_weights(proto, "the network", used)
 
     @cached_property
     def examples(self) -> dict[str, Array]:
         """A value of each tensor, if the network runs."""
         with suppress(VnnkitError):
-            return self._model([onnx.ValueInfoProto(name=name) for name in self.outputs]).trace(self.inputs) if self.nodes else {}
+            return (
+                self._model([onnx.ValueInfoProto(name=name) for name in self.outputs]).trace(self.inputs)
+                if self.nodes
+                else {}
+            )
         return {}
 
     @cached_property
@@ -89,18 +99,33 @@ class Design:
                 continue
             try:
                 if refit and node.input and node.input[0] in shapes:
-                    fresh = layers.refitted(node, shapes[node.input[0]], weights, next(iter(self.inputs.values())).dtype)
+                    fresh = layers.refitted(
+                        node, shapes[node.input[0]], weights, next(iter(self.inputs.values())).dtype
+                    )
                     weights |= fresh
                     types |= {name: port_for(name, value).type for name, value in fresh.items()}
-                small = {n: onnx.numpy_helper.from_array(weights[n], n) for n in node.input if n in weights and weights[n].dtype.kind == "i"}
+                small = {
+                    n: onnx.numpy_helper.from_array(weights[n], n)
+                    for n in node.input
+                    if n in weights and weights[n].dtype.kind == "i"
+                }
                 schema = onnx.defs.get_schema(node.op_type, self.opset, node.domain)
-                found = onnx.shape_inference.infer_node_outputs(schema, node, types, small, opset_imports=[helper.make_opsetid("", self.opset)])
-            except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, onnx.defs.SchemaError, ValueError) as fault:
+                found = onnx.shape_inference.infer_node_outputs(
+                    schema, node, types, small, opset_imports=[helper.make_opsetid("", self.opset)]
+                )
+            except (
+                onnx.shape_inference.InferenceError,
+                onnx.checker.ValidationError,
+                onnx.defs.SchemaError,
+                ValueError,
+            ) as fault:
                 faults[node.output[0]] = str(fault).rpartition("] ")[2].strip()[:200]
                 continue
             types |= found
             for name, kind in found.items():
-                if kind.tensor_type.HasField("shape") and all(axis.dim_value > 0 for axis in kind.tensor_type.shape.dim):
+                if kind.tensor_type.HasField("shape") and all(
+                    axis.dim_value > 0 for axis in kind.tensor_type.shape.dim
+                ):
                     shapes[name] = tuple(axis.dim_value for axis in kind.tensor_type.shape.dim)
                 elif any(axis.HasField("dim_value") and axis.dim_value <= 0 for axis in kind.tensor_type.shape.dim):
                     faults[node.output[0]] = "nothing is left of its input"
@@ -120,7 +145,10 @@ class Design:
         return [*self.inputs, *(node.output[0] for node in earlier)]
 
     def _unused(self, stem: str) -> str:
-        taken = {name.partition(".")[0] for name in (*self.inputs, *self.weights, *(n for node in self.nodes for n in (node.name, *node.output)))}
+        taken = {
+            name.partition(".")[0]
+            for name in (*self.inputs, *self.weights, *(n for node in self.nodes for n in (node.name, *node.output)))
+        }
         return next(name for number in itertools.count(1) if (name := f"{stem}{number}") not in taken)
 
     def _rewired(self, old: str, new: str) -> Iterator[onnx.NodeProto]:
@@ -139,7 +167,9 @@ class Design:
         if after not in self.shapes:
             raise error("bad-argument", "mend the layers before this place first")
         name = self._unused(kind.lower())
-        node, weights = layers.new_layer(kind, name, after, self.shapes[after], next(iter(self.inputs.values())).dtype, self.opset)
+        node, weights = layers.new_layer(
+            kind, name, after, self.shapes[after], next(iter(self.inputs.values())).dtype, self.opset
+        )
         nodes = list(self._rewired(after, name))
         nodes.insert(0 if after in self.inputs else len(self.before(after)) - len(self.inputs) + 1, node)
         outputs = tuple(name if each == after else each for each in self.outputs)
@@ -148,8 +178,12 @@ class Design:
     def edited(self, name: str, settings: Mapping[str, str]) -> Design:
         old = self.node(name)
         assert old is not None
-        node, weights = layers.edited_layer(old, settings, self.weights, self.shapes.get(old.input[0], ()), self._unused("weights"), self.before(name))
-        return self._changed(nodes=tuple(node if each is old else each for each in self.nodes), weights=self.weights | weights)
+        node, weights = layers.edited_layer(
+            old, settings, self.weights, self.shapes.get(old.input[0], ()), self._unused("weights"), self.before(name)
+        )
+        return self._changed(
+            nodes=tuple(node if each is old else each for each in self.nodes), weights=self.weights | weights
+        )
 
     def without(self, name: str) -> Design:
         """Whatever used the layer takes its input instead."""
@@ -162,7 +196,12 @@ class Design:
 
     def can_rewrite(self, name: str) -> bool:
         node = self.node(name)
-        return bool(node and self.examples and name in self.faults and (node.op_type in RULES or name not in varying(self.model)))
+        return bool(
+            node
+            and self.examples
+            and name in self.faults
+            and (node.op_type in RULES or name not in varying(self.model))
+        )
 
     def rewritten(self, name: str) -> Design:
         """One layer, as table operators or as a weight, checked as any conversion is."""
@@ -172,7 +211,9 @@ class Design:
         if name in moving:
             sources = [each for each in dict.fromkeys(node.input) if each in moving]
             constants = {each: self.examples[each] for each in node.input if each and each not in moving}
-            alone = Design({each: self.examples[each] for each in sources}, tuple(node.output), (node,), constants, self.opset)
+            alone = Design(
+                {each: self.examples[each] for each in sources}, tuple(node.output), (node,), constants, self.opset
+            )
             part = Design.of(convert_model(alone.model, opset=min(max(self.opset, 9), 21)).model)
             names = dict(zip([*part.inputs, *part.outputs], [*sources, *node.output], strict=True))
             for each in part.nodes:
@@ -186,4 +227,6 @@ class Design:
     @property
     def sizes(self) -> tuple[int, int]:
         """The numbers of inputs and outputs."""
-        return sum(x.size for x in self.inputs.values()), sum(math.prod(self.shapes.get(name, (0,))) for name in self.outputs)
+        return sum(x.size for x in self.inputs.values()), sum(
+            math.prod(self.shapes.get(name, (0,))) for name in self.outputs
+        )

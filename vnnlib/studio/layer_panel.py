@@ -15,7 +15,9 @@ from vnnkit.studio.widgets import button, follow, heading, note
 def build_palette(session: Session) -> None:
     def add(kind: str) -> None:
         design = session.state.design
-        design, session.selected = design.added(kind, session.selected if session.selected in design.shapes else design.outputs[0])  # type: ignore[arg-type]
+        design, session.selected = design.added(
+            kind, session.selected if session.selected in design.shapes else design.outputs[0]
+        )  # type: ignore[arg-type]
         session.change(design=design)
         session.forms["tab"] = "Layer"
 
@@ -23,7 +25,9 @@ def build_palette(session: Session) -> None:
         heading(group)
         for kind in operators:
             made = ui.button(kind, color=None, on_click=lambda kind=kind: session.attempt(partial(add, kind)))
-            made.props("flat dense no-caps align=left").classes("operator").style(f"border-left: 3px solid {COLOURS[group]}")
+            made.props("flat dense no-caps align=left").classes("operator").style(
+                f"border-left: 3px solid {COLOURS[group]}"
+            )
 
 
 def build_layer_panel(session: Session) -> None:
@@ -45,12 +49,23 @@ def _draw(session: Session) -> None:
             session.change(design=design.with_input_shape(name, tuple(sizes)))
 
     ui.label(f"Input {name}").classes("title")
-    field = ui.input("Shape, with the batch axis", value=", ".join(map(str, design.shapes[name]))).props("dense outlined").classes("w-full")
+    field = (
+        ui.input("Shape, with the batch axis", value=", ".join(map(str, design.shapes[name])))
+        .props("dense outlined")
+        .classes("w-full")
+    )
     field.on("change", lambda: session.attempt(reshape))
-    note("Choose an operator on the left to add it after the chosen layer, or else at the end. Drag to pan, and scroll to zoom.")
+    note(
+        "Choose an operator on the left to add it after the chosen layer, or else at the end. Drag to pan, and scroll to zoom."
+    )
     if design.faults:
         ui.label(f"{len(design.faults)} of the {len(design.nodes)} layers are marked.").classes("finding error")
-        button("Rewrite all into the table", session, lambda: session.start("Rewriting", lambda _: session.rewrite_all()), "auto_fix_high")
+        button(
+            "Rewrite all into the table",
+            session,
+            lambda: session.start("Rewriting", lambda _: session.rewrite_all()),
+            "auto_fix_high",
+        )
 
 
 def _draw_layer(session: Session, name: str, kind: str) -> None:
@@ -71,7 +86,9 @@ def _draw_layer(session: Session, name: str, kind: str) -> None:
     for key, text in layers.settings_of(node, design.weights, len(entering or ())).items():
         if key == layers.OTHER:
             choices = list(dict.fromkeys([layers.OWN_WEIGHTS, *design.before(name), text]))
-            field = ui.select(choices, label="with", value=text, on_change=lambda event, key=key: edit(key, event.value))
+            field = ui.select(
+                choices, label="with", value=text, on_change=lambda event, key=key: edit(key, event.value)
+            )
         else:
             field = ui.input(key, value=text)
             field.on("change", lambda key=key, field=field: edit(key, field.value))

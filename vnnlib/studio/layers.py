@@ -52,10 +52,14 @@ def _width_axis(node: onnx.NodeProto, weights: Mapping[str, Array]) -> int | Non
     if len(node.input) < 2 or node.input[1] not in weights or attributes_of(node).get("transA"):
         return None
     is_matrix = weights[node.input[1]].ndim == 2
-    return {"Conv": 0, "Gemm": 1 - attributes_of(node).get("transB", 0), "MatMul": 1 if is_matrix else None}.get(node.op_type)
+    return {"Conv": 0, "Gemm": 1 - attributes_of(node).get("transB", 0), "MatMul": 1 if is_matrix else None}.get(
+        node.op_type
+    )
 
 
-def refitted(node: onnx.NodeProto, shape: Shape, weights: Mapping[str, Array], dtype: Any, width: int | None = None) -> dict[str, Array]:
+def refitted(
+    node: onnx.NodeProto, shape: Shape, weights: Mapping[str, Array], dtype: Any, width: int | None = None
+) -> dict[str, Array]:
     """Fresh values for those of the node's weights that do not fit an input of this shape."""
     kind, attributes, wanted = node.op_type, attributes_of(node), {}
     if (axis := _width_axis(node, weights)) is not None and shape:
@@ -76,7 +80,9 @@ def refitted(node: onnx.NodeProto, shape: Shape, weights: Mapping[str, Array], d
             is_bias = len(needed) == 1
             if not (is_bias and kind in ("Gemm", "Add", "Sub") and old.size in (1, *needed)):
                 constant = np.full(needed, float(kind == "BatchNormalization" and place in (1, 4)), dtype)
-                fresh[node.input[place]] = constant if is_bias else _drawn(needed, math.prod(needed) // (width or 1), dtype)
+                fresh[node.input[place]] = (
+                    constant if is_bias else _drawn(needed, math.prod(needed) // (width or 1), dtype)
+                )
     return fresh
 
 
@@ -85,7 +91,9 @@ def _defaults(kind: str, rank: int) -> dict[str, Any]:
     return {key: list(value * max(rank - 2, 1)) if isinstance(value, tuple) else value for key, value in listed}
 
 
-def new_layer(kind: str, name: str, source: str, shape: Shape, dtype: Any, opset: int) -> tuple[onnx.NodeProto, dict[str, Array]]:
+def new_layer(
+    kind: str, name: str, source: str, shape: Shape, dtype: Any, opset: int
+) -> tuple[onnx.NodeProto, dict[str, Array]]:
     """Its weights have only their number of outputs right; `refitted` does the rest."""
     attributes = _defaults(kind, len(shape)) | ({"transB": 1} if kind == "Gemm" else {})
     operands = {
@@ -100,7 +108,9 @@ def new_layer(kind: str, name: str, source: str, shape: Shape, dtype: Any, opset
     }.get(kind, [])
     attributes |= {"axes": [1]} if kind == "Unsqueeze" and opset < 13 else {}
     weights = {f"{name}.{place}": value for place, value in enumerate(operands, 1)}
-    return helper.make_node(kind, [source, *weights, *[source] * (kind == "Concat")], [name], name, **attributes), weights
+    return helper.make_node(
+        kind, [source, *weights, *[source] * (kind == "Concat")], [name], name, **attributes
+    ), weights
 
 
 def settings_of(node: onnx.NodeProto, weights: Mapping[str, Array], rank: int) -> dict[str, str]:
@@ -113,14 +123,33 @@ def settings_of(node: onnx.NodeProto, weights: Mapping[str, Array], rank: int) -
     if kind in _OPERAND and node.input[1:] and node.input[1] in weights:
         found[_OPERAND[kind]] = weights[node.input[1]].tolist()
     usual = _defaults(kind, rank) | {"strides": [1] * (rank - 2), "pads": [0] * 2 * (rank - 2)}
-    given = {key: value for key, value in attributes_of(node).items() if isinstance(value, int | float | list) and not key.startswith("trans")}
-    shown = [key for key in _ATTRIBUTES.get(kind, ()) if key not in ("kernel_shape", "axis") and (key != "pads" or "auto_pad" not in attributes_of(node))]
-    found |= {key: given.get(key, usual.get(key)) for key in dict.fromkeys([*(k for k in usual if k in given or k in shown), *given])}
-    return {key: value if isinstance(value, str) else ", ".join(f"{each:.7g}" for each in np.ravel(value)) for key, value in found.items()}
+    given = {
+        key: value
+        for key, value in attributes_of(node).items()
+        if isinstance(value, int | float | list) and not key.startswith("trans")
+    }
+    shown = [
+        key
+        for key in _ATTRIBUTES.get(kind, ())
+        if key not in ("kernel_shape", "axis") and (key != "pads" or "auto_pad" not in attributes_of(node))
+    ]
+    found |= {
+        key: given.get(key, usual.get(key))
+        for key in dict.fromkeys([*(k for k in usual if k in given or k in shown), *given])
+    }
+    return {
+        key: value if isinstance(value, str) else ", ".join(f"{each:.7g}" for each in np.ravel(value))
+        for key, value in found.items()
+    }
 
 
 def edited_layer(
-    old: onnx.NodeProto, settings: Mapping[str, str], weights: Mapping[str, Array], shape: Shape, spare: str, sources: Sequence[str]
+    old: onnx.NodeProto,
+    settings: Mapping[str, str],
+    weights: Mapping[str, Array],
+    shape: Shape,
+    spare: str,
+    sources: Sequence[str],
 ) -> tuple[onnx.NodeProto, dict[str, Array]]:
     """Only the settings that differ are touched. `spare` is a free name for new weights."""
     before, attributes, operands, fresh = settings_of(old, weights, len(shape)), attributes_of(old), list(old.input), {}
@@ -130,7 +159,9 @@ def edited_layer(
             continue
         if key == OTHER:
             operands[1] = text if text in sources else spare
-            fresh = {} if text in sources else {spare: np.zeros(shape if old.op_type == "Concat" else shape[-1:], dtype)}
+            fresh = (
+                {} if text in sources else {spare: np.zeros(shape if old.op_type == "Concat" else shape[-1:], dtype)}
+            )
             continue
         like = attributes.get(key, _defaults(old.op_type, len(shape)).get(key, 1 if key == SIZE else [1]))
         values = read_numbers(key, text, like)
@@ -146,10 +177,22 @@ def edited_layer(
 
 def read_numbers(key: str, text: str, like: Any) -> Any:
     try:
-        values = [(float if isinstance(like, float) else int)(word) for word in re.split(r"[,x×\s]+", text.strip("[]() "))]
+        values = [
+            (float if isinstance(like, float) else int)(word) for word in re.split(r"[,x×\s]+", text.strip("[]() "))
+        ]
     except ValueError:
         values = []
-    least = 1 if key in (SIZE, "kernel_shape", "strides", "dilations", "group", "size") else 0 if key == "pads" else -(10**6)
-    if not values or not all(least <= value <= 10**6 for value in values) or (len(values) > 1 and not isinstance(like, list)):
+    least = (
+        1
+        if key in (SIZE, "kernel_shape", "strides", "dilations", "group", "size")
+        else 0
+        if key == "pads"
+        else -(10**6)
+    )
+    if (
+        not values
+        or not all(least <= value <= 10**6 for value in values)
+        or (len(values) > 1 and not isinstance(like, list))
+    ):
         raise error("bad-argument", f"`{text}` is no value for {key}")
     return values if isinstance(like, list) else values[0]

@@ -16,7 +16,12 @@ from vnnkit.studio.session import KINDS, Session
 from vnnkit.studio.widgets import button, chooser, entry, follow, note
 from vnnkit.studio.work_panels import build_train_panel, build_verify_panel
 
-_PANELS = {"Layer": build_layer_panel, "Property": build_property_panel, "Train": build_train_panel, "Verify": build_verify_panel}
+_PANELS = {
+    "Layer": build_layer_panel,
+    "Property": build_property_panel,
+    "Train": build_train_panel,
+    "Verify": build_verify_panel,
+}
 _SHAPE = "Input shape, if the file does not tell"
 
 
@@ -31,7 +36,12 @@ def build_page(session: Session) -> None:
             build_palette(session)
         build_canvas(session)
         with ui.column().classes("panel"):
-            with ui.tabs().props("no-caps dense active-color=primary align=justify").classes("w-full").bind_value(session.forms, "tab"):
+            with (
+                ui.tabs()
+                .props("no-caps dense active-color=primary align=justify")
+                .classes("w-full")
+                .bind_value(session.forms, "tab")
+            ):
                 for name in _PANELS:
                     ui.tab(name)
             follow(lambda: id(session.job), lambda: _draw_job(session))
@@ -74,14 +84,19 @@ def _draw_job(session: Session) -> None:
                 ui.spinner()
                 ui.label(job.title).classes("grow")
                 button("Cancel", session, job.cancelled.set, quiet=True).props("dense")
-            ui.linear_progress(show_value=False).bind_value_from(job, "share", lambda share: share or 0).bind_visibility_from(job, "share")
+            ui.linear_progress(show_value=False).bind_value_from(
+                job, "share", lambda share: share or 0
+            ).bind_visibility_from(job, "share")
             ui.label().bind_text_from(job, "remark").classes("note")
 
 
 def _open_dialog(session: Session) -> Any:
     def open_file(path: str | Path) -> None:
         text = session.forms[_SHAPE].strip()
-        session.start("Opening", lambda _: session.open(Path(path).expanduser(), layers.read_numbers("shape", text, [1]) if text else None))
+        session.start(
+            "Opening",
+            lambda _: session.open(Path(path).expanduser(), layers.read_numbers("shape", text, [1]) if text else None),
+        )
         dialog.close()
 
     with ui.dialog() as dialog, ui.card().classes("dialog"):

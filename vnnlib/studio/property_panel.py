@@ -22,14 +22,21 @@ _MOST_ROWS, _LONGEST_TEXT = 24, 3_000_000
 def build_property_panel(session: Session) -> None:
     editors = {"Box": _box, "Polyhedral": _polyhedral, "Class": _classes, "Text": _text}
     session.forms.setdefault("editor", "Box")
-    ui.toggle(list(editors)).bind_value(session.forms, "editor").props("no-caps unelevated spread").classes("w-full switch")
+    ui.toggle(list(editors)).bind_value(session.forms, "editor").props("no-caps unelevated spread").classes(
+        "w-full switch"
+    )
 
     def key() -> object:
         """An editor is not drawn again for what was typed into it, which would take the cursor away."""
         state = session.state
         if session.forms.get("typed") is not state.text:
             session.forms["drawn"] = state.text
-        return session.forms["editor"], session.forms.get("drawn"), state.design.sizes, session.forms["tab"] == "Property"
+        return (
+            session.forms["editor"],
+            session.forms.get("drawn"),
+            state.design.sizes,
+            session.forms["tab"] == "Property",
+        )
 
     def draw() -> None:
         if session.forms["tab"] != "Property":
@@ -76,7 +83,10 @@ def _box(session: Session) -> None:
     def change(letter: str, indices: range, sign: int, field: Any) -> None:
         _typed(session, _claim(session).with_bound(letter, indices, sign, _bound(field.value)))
 
-    for title, letter, count in (("For inputs within", "X", len(claim.lower)), ("The outputs must stay within", "Y", claim.outputs)):
+    for title, letter, count in (
+        ("For inputs within", "X", len(claim.lower)),
+        ("The outputs must stay within", "Y", claim.outputs),
+    ):
         heading(title)
         with ui.grid(columns="1fr auto 1fr").classes("w-full items-center gap-2"):
             for indices in [range(at, at + 1) for at in range(count)] if count <= _MOST_ROWS else [range(count)]:
@@ -87,7 +97,10 @@ def _box(session: Session) -> None:
                     shown = "" if others or value is None or np.isinf(value) else number(value)
                     field = ui.input(value=shown, placeholder="various" if others else "no limit")
                     field.props(f'dense outlined aria-label="{"lowest" if sign < 0 else "highest"} {name}"')
-                    field.on("change", partial(lambda *a: session.attempt(partial(change, *a[:4])), letter, indices, sign, field))
+                    field.on(
+                        "change",
+                        partial(lambda *a: session.attempt(partial(change, *a[:4])), letter, indices, sign, field),
+                    )
                     if sign < 0:
                         ui.label(f"≤ {name} ≤").classes("mono text-center")
 
@@ -100,15 +113,26 @@ def _polyhedral(session: Session) -> None:
         session.claim(replace(_claim(session), **{side: (*getattr(_claim(session), side), row)}))
 
     def remove(side: str, row: Inequality) -> None:
-        session.claim(replace(_claim(session), **{side: tuple(each for each in getattr(_claim(session), side) if each != row)}))
+        session.claim(
+            replace(_claim(session), **{side: tuple(each for each in getattr(_claim(session), side) if each != row)})
+        )
 
-    for side, title, example in (("assumed", "For inputs in the box with", "1.5*X_1 - X_2 <= -5"), ("ensured", "It must hold that", "Y_0 <= 1")):
+    for side, title, example in (
+        ("assumed", "For inputs in the box with", "1.5*X_1 - X_2 <= -5"),
+        ("ensured", "It must hold that", "Y_0 <= 1"),
+    ):
         heading(title)
         for row in getattr(_claim(session), side)[: 4 * _MOST_ROWS]:
             with ui.row().classes("condition"):
                 ui.label(str(row)).classes("mono")
-                ui.button(icon="close", color=None, on_click=lambda side=side, row=row: remove(side, row)).props("flat dense round size=sm aria-label=Remove")
-        field = ui.input(placeholder=f"such as {example}, then Enter").props(f'dense outlined aria-label="{title}"').classes("w-full mono")
+                ui.button(icon="close", color=None, on_click=lambda side=side, row=row: remove(side, row)).props(
+                    "flat dense round size=sm aria-label=Remove"
+                )
+        field = (
+            ui.input(placeholder=f"such as {example}, then Enter")
+            .props(f'dense outlined aria-label="{title}"')
+            .classes("w-full mono")
+        )
         field.on("keydown.enter", lambda side=side, field=field: session.attempt(partial(add, side, field)))
 
 
@@ -116,18 +140,28 @@ def _classes(session: Session) -> None:
     claim, forms = _claim(session), session.forms
     heading("Classification")
     top = ui.select(list(range(claim.outputs)), label="The class that must stay on top", value=claim.label)
-    top.props("dense outlined").classes("w-full").on_value_change(lambda event: session.claim(_claim(session).with_label(event.value)))
+    top.props("dense outlined").classes("w-full").on_value_change(
+        lambda event: session.claim(_claim(session).with_label(event.value))
+    )
     heading("Robustness around a sample")
     with ui.row().classes("w-full no-wrap items-center"):
         entry(session, "Sample (.npy or CSV)", "")
         chooser("Choose", lambda path: forms.update({"Sample (.npy or CSV)": str(path)}))
     with ui.row().classes("w-full no-wrap"):
-        radius, least, most = (entry(session, label, default) for label, default in (("Radius", "0.01"), ("Clip below", ""), ("Clip above", "")))
+        radius, least, most = (
+            entry(session, label, default)
+            for label, default in (("Radius", "0.01"), ("Clip below", ""), ("Clip above", ""))
+        )
 
     def apply() -> None:
-        clip = [limit if (value := _bound(field.value)) is None else value for field, limit in ((least, -np.inf), (most, np.inf))]
+        clip = [
+            limit if (value := _bound(field.value)) is None else value
+            for field, limit in ((least, -np.inf), (most, np.inf))
+        ]
         sample = read_numbers(Path(forms["Sample (.npy or CSV)"]).expanduser())[0]
-        query = make_property(Ball(_bound(radius.value) or 0.0, clip), sample, network=session.state.design.model, label=top.value)
+        query = make_property(
+            Ball(_bound(radius.value) or 0.0, clip), sample, network=session.state.design.model, label=top.value
+        )
         session.change(text=convert_query(query, to="1.0").text)
 
     button("Use this ball", session, apply)

@@ -29,7 +29,10 @@ class Guard:
         self._hosts = (f"{_HOST}:{port}", f"localhost:{port}")
 
     def _allows(self, request: HTTPConnection) -> bool:
-        host, offered = request.headers.get("host"), request.query_params.get("token") or request.cookies.get(self._cookie, "")
+        host, offered = (
+            request.headers.get("host"),
+            request.query_params.get("token") or request.cookies.get(self._cookie, ""),
+        )
         is_ours = host in self._hosts and request.headers.get("origin", f"http://{host}") == f"http://{host}"
         return is_ours and secrets.compare_digest(offered.encode(), self._token.encode())
 
@@ -59,11 +62,20 @@ def serve(model: str | None, query: str | None, port: int, browser: bool, announ
     except (OSError, OverflowError) as fault:
         raise error("bad-argument", f"cannot listen on the port {port}: {fault}") from None
     port, app = listener.getsockname()[1], FastAPI(openapi_url=None)
-    ui.run_with(app, root=lambda: build_page(session), title="vnnkit studio", favicon="🛡️", show_welcome_message=False, reconnect_timeout=30)
+    ui.run_with(
+        app,
+        root=lambda: build_page(session),
+        title="vnnkit studio",
+        favicon="🛡️",
+        show_welcome_message=False,
+        reconnect_timeout=30,
+    )
     announce(address := f"http://{_HOST}:{port}/?token={token}")
     if browser:
         webbrowser.open(address)
     try:
-        uvicorn.Server(uvicorn.Config(Guard(app, port, token), log_level="error", timeout_graceful_shutdown=1)).run([listener])
+        uvicorn.Server(uvicorn.Config(Guard(app, port, token), log_level="error", timeout_graceful_shutdown=1)).run(
+            [listener]
+        )
     finally:
         discard_uploads()

@@ -42,7 +42,9 @@ class State:
 
     @cached_property
     def _inspection(self) -> tuple[Query | None, list[Finding]]:
-        query, findings, _ = inspect_source(Source("the property", self.text.encode())) if self.text.strip() else (None, [], None)
+        query, findings, _ = (
+            inspect_source(Source("the property", self.text.encode())) if self.text.strip() else (None, [], None)
+        )
         if query is not None and self.design.examples:
             query, more = check_fit(query, {"": self.design.model}, None)
             return query, findings + more
@@ -118,7 +120,12 @@ class Session:
             action()
         except VnnkitError as fault:
             first = fault.findings[0]
-            self.notices.append((False, first.message + f" ({first.node})" * bool(first.node) + f". Hint: {first.hint}" * bool(first.hint)))
+            self.notices.append(
+                (
+                    False,
+                    first.message + f" ({first.node})" * bool(first.node) + f". Hint: {first.hint}" * bool(first.hint),
+                )
+            )
         except CancelledError:
             self.notices.append((True, "Cancelled."))
 
@@ -165,7 +172,9 @@ class Session:
                 write_text(folder / "vnnlib" / "property.vnnlib", text or "")
                 write_text(folder / INDEX, format_index([Row((("", "onnx/network.onnx"),), "vnnlib/property.vnnlib")]))
             return [base]
-        paths = [Path(f"{base}{suffix}") for suffix in ([".pt"] if kind == "pytorch" else [".onnx", ".vnnlib"][: 1 + wanted])]
+        paths = [
+            Path(f"{base}{suffix}") for suffix in ([".pt"] if kind == "pytorch" else [".onnx", ".vnnlib"][: 1 + wanted])
+        ]
         for path in (path for path in paths if path.exists() and not replace_files):
             raise error("unwritable", f"{path} exists; choose another name, or allow replacing it")
         if kind == "pytorch":

@@ -36,7 +36,9 @@ def note(text: str) -> None:
     ui.label(text).classes("note")
 
 
-def button(text: str, session: Session, action: Callable[[], object], icon: str | None = None, quiet: bool = False) -> Any:
+def button(
+    text: str, session: Session, action: Callable[[], object], icon: str | None = None, quiet: bool = False
+) -> Any:
     made = ui.button(text, icon=icon, on_click=lambda: session.attempt(action))
     return made.props("no-caps " + ("outline" if quiet else "unelevated"))
 
@@ -44,7 +46,12 @@ def button(text: str, session: Session, action: Callable[[], object], icon: str 
 def entry(session: Session, label: str, default: object, kind: Any = ui.input, **options: Any) -> Any:
     """A field whose value outlives the page."""
     session.forms.setdefault(label, default)
-    return kind(label=label, **options).bind_value(session.forms, label).props("dense outlined stack-label").classes("grow basis-24")
+    return (
+        kind(label=label, **options)
+        .bind_value(session.forms, label)
+        .props("dense outlined stack-label")
+        .classes("grow basis-24")
+    )
 
 
 def chooser(label: str, receive: Callable[[Path], object]) -> None:

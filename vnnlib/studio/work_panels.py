@@ -45,7 +45,9 @@ def _show_result(session: Session, kind: str, draw: Callable[[Any], None]) -> No
 
     def current() -> Any:
         state, result = session.results.get(kind, (None, None))
-        is_current = state and state.design is session.state.design and (kind == "training" or state.text == session.state.text)
+        is_current = (
+            state and state.design is session.state.design and (kind == "training" or state.text == session.state.text)
+        )
         return result if is_current else None
 
     follow(lambda: id(current()), lambda: current() and draw(current()))
@@ -70,7 +72,9 @@ def build_train_panel(session: Session) -> None:
         state, counts = session.state, {name: int(forms[name.capitalize()] or 0) for name in ("epochs", "batch")}
         recipe = Recipe(rate=forms["Rate"] or 0, optimiser=forms["Optimiser"], schedule=forms["Schedule"], **counts)  # type: ignore[arg-type]
         goals = [state.query] if forms["prove"] else []
-        done = train(Path(forms[_DATA]).expanduser(), state.design.model, None, recipe, properties=goals, progress=job.report)
+        done = train(
+            Path(forms[_DATA]).expanduser(), state.design.model, None, recipe, properties=goals, progress=job.report
+        )
         picture = _picture(lambda stream: plot_losses(done.losses, stream))
         session.change(design=Design.of(load_model(done.proto)))
         session.results["training"] = session.state, (done, picture)
@@ -79,7 +83,9 @@ def build_train_panel(session: Session) -> None:
         done, picture = result
         ui.label(f"Trained: test {done.score}.").classes("verdict good")
         if done.plain:
-            note(f"The property is {'proved' if done.ok else 'not yet proved'}. Without it, the test {done.plain.score}.")
+            note(
+                f"The property is {'proved' if done.ok else 'not yet proved'}. Without it, the test {done.plain.score}."
+            )
         ui.image(picture).props("alt=Losses no-transition")
 
     button("Start training", session, lambda: session.start("Training", work), "model_training")
@@ -94,7 +100,13 @@ def build_verify_panel(session: Session) -> None:
 
     def decide(job: Job) -> None:
         state, limits = session.state, {"timeout": forms["Seconds at most"], "stop": job.cancelled.is_set}
-        verdict = verify(state.query, state.design.model, method=forms["Method"], progress=lambda text: setattr(job, "remark", text), **limits)
+        verdict = verify(
+            state.query,
+            state.design.model,
+            method=forms["Method"],
+            progress=lambda text: setattr(job, "remark", text),
+            **limits,
+        )
         if job.cancelled.is_set():
             raise CancelledError
         session.results["verdict"] = state, verdict
@@ -102,17 +114,32 @@ def build_verify_panel(session: Session) -> None:
     def outputs(job: Job) -> None:
         state, method = session.state, "complete" if forms["Method"] == "auto" else forms["Method"]
         try:
-            found = reach(state.query, state.design.model, method=method, timeout=forms["Seconds at most"], stop=job.cancelled.is_set)
+            found = reach(
+                state.query,
+                state.design.model,
+                method=method,
+                timeout=forms["Seconds at most"],
+                stop=job.cancelled.is_set,
+            )
         except VnnkitError:
             job.report(0, 1, "")
             raise
         decided, verdict = session.results.get("verdict", (None, None))
         witness = verdict.witness if decided is state and isinstance(verdict, Sat) else None
-        session.results["reach"] = state, (found.ranges, _picture(lambda stream: plot_reach(found, stream, None, witness)))
+        session.results["reach"] = (
+            state,
+            (found.ranges, _picture(lambda stream: plot_reach(found, stream, None, witness))),
+        )
 
     with ui.row():
         button("Verify the property", session, lambda: session.start("Verifying", decide), "verified_user")
-        button("Reachable set", session, lambda: session.start("Computing the reachable set", outputs), "area_chart", quiet=True)
+        button(
+            "Reachable set",
+            session,
+            lambda: session.start("Computing the reachable set", outputs),
+            "area_chart",
+            quiet=True,
+        )
     _show_result(session, "verdict", _draw_verdict)
     _show_result(session, "reach", _draw_reach)
 
@@ -130,8 +157,13 @@ def _draw_verdict(verdict: Any) -> None:
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> None:
-    columns = [{"name": each, "label": each, "field": each, "align": "right" if at else "left"} for at, each in enumerate(headings)]
-    ui.table(columns=columns, rows=[dict(zip(headings, row, strict=True)) for row in rows[:_MOST_ROWS]], row_key=headings[0]).props("dense flat bordered").classes("w-full")
+    columns = [
+        {"name": each, "label": each, "field": each, "align": "right" if at else "left"}
+        for at, each in enumerate(headings)
+    ]
+    ui.table(
+        columns=columns, rows=[dict(zip(headings, row, strict=True)) for row in rows[:_MOST_ROWS]], row_key=headings[0]
+    ).props("dense flat bordered").classes("w-full")
     if len(rows) > _MOST_ROWS:
         note(f"The first {_MOST_ROWS} of {len(rows):,}.")
 
@@ -147,9 +179,14 @@ def _draw_witness(witness: CheckedWitness) -> None:
         lower, upper = (side[tensor.span] for side in hull)
         if np.isfinite(upper - lower).all() and image_shape(witness.shapes[tensor.name]):
             shaped = [each.reshape(witness.shapes[tensor.name]) for each in (values, (lower + upper) / 2)]
-            ui.image(_picture(lambda stream, shaped=shaped: plot_witness(*shaped, stream))).props("alt=Witness no-transition")  # type: ignore[misc]
+            ui.image(_picture(lambda stream, shaped=shaped: plot_witness(*shaped, stream))).props(
+                "alt=Witness no-transition"
+            )  # type: ignore[misc]
         else:
-            rows = [[name, *(f"{each:.7g}" for each in numbers)] for name, *numbers in zip(names, lower, values, upper, strict=True)]
+            rows = [
+                [name, *(f"{each:.7g}" for each in numbers)]
+                for name, *numbers in zip(names, lower, values, upper, strict=True)
+            ]
             _table(["Variable", "Lowest", "Value", "Highest"], rows)
 
 

@@ -23,11 +23,31 @@ from vnnkit.verifier.verify import verify
 
 HEADWAYS, MARGINS = (1.0, 1.5, 2.0, 2.5), (2.5, 5.0, 7.5, 10.0)
 LAYERS = {"Net0": (3, 20, 10, 1), "Net1": (3, 50, 40, 1), "Net2": (3, 20, 20, 20, 10, 1)}
-SETTINGS = {"over-approx": ("over-approx", 0), "mixed": ("mixed", 1), "mixed2": ("mixed", 2), "complete": ("complete", 0)}
+SETTINGS = {
+    "over-approx": ("over-approx", 0),
+    "mixed": ("mixed", 1),
+    "mixed2": ("mixed", 2),
+    "complete": ("complete", 0),
+}
 # Each with its number of samples.
 RECIPES = {
-    "quick": (Recipe(epochs=12, batch=256, rate=0.01, weight_decay=1e-4, schedule="step", patience=4, validation=0.3), 100_000),
-    "paper": (Recipe(epochs=100, batch=32, rate=0.01, weight_decay=1e-4, decay=0.1, early_stop=0, validation=0.3, standardise=False), 1_000_000),
+    "quick": (
+        Recipe(epochs=12, batch=256, rate=0.01, weight_decay=1e-4, schedule="step", patience=4, validation=0.3),
+        100_000,
+    ),
+    "paper": (
+        Recipe(
+            epochs=100,
+            batch=32,
+            rate=0.01,
+            weight_decay=1e-4,
+            decay=0.1,
+            early_stop=0,
+            validation=0.3,
+            standardise=False,
+        ),
+        1_000_000,
+    ),
 }
 LOWER, UPPER = (0.0, -50.0, 0.0), (50.0, 50.0, 150.0)
 _BRAKING, _ACCELERATION = -3.0, 1.0
@@ -52,8 +72,12 @@ def properties(headway: float, margin: float) -> dict[str, Query]:
     box, slack = space.x.between(LOWER, UPPER), space.x[0, 2] - headway * space.x[0, 1]
     found = {"OutBounds": space.query(assume=box, ensure=space.y.between(_BRAKING, _ACCELERATION))}
     for epsilon in (0, 20):
-        found[f"Near0_eps{epsilon}"] = space.query(assume=box & (slack <= margin - epsilon), ensure=space.y.between(_BRAKING, 0))
-        found[f"Far0_eps{epsilon}"] = space.query(assume=box & (slack >= margin + epsilon), ensure=space.y.between(0, _ACCELERATION))
+        found[f"Near0_eps{epsilon}"] = space.query(
+            assume=box & (slack <= margin - epsilon), ensure=space.y.between(_BRAKING, 0)
+        )
+        found[f"Far0_eps{epsilon}"] = space.query(
+            assume=box & (slack >= margin + epsilon), ensure=space.y.between(0, _ACCELERATION)
+        )
     return found
 
 
@@ -99,7 +123,10 @@ def acc(
     With `prove`, each is also trained on until OutBounds holds, and Near0 and Far0 at the tolerance 20.
     """
     if headway not in HEADWAYS or margin not in MARGINS or recipe not in RECIPES or (prove and networks):
-        raise error("bad-argument", f"TH is one of {HEADWAYS}, D0 one of {MARGINS}, and only networks trained here can be proved")
+        raise error(
+            "bad-argument",
+            f"TH is one of {HEADWAYS}, D0 one of {MARGINS}, and only networks trained here can be proved",
+        )
     queries, (plan, samples) = properties(headway, margin), RECIPES[recipe]
     plan = replace(plan, seed=seed)
     with new_folder(output) as folder:
@@ -113,7 +140,11 @@ def acc(
             write_bytes(folder / "onnx" / f"{name}.onnx", proto.SerializeToString())
         for name, query in queries.items():
             convert_query(query, folder / "vnnlib" / f"{name}.vnnlib", networks=next(iter(models.values())))
-        rows = [Row((("", f"onnx/{model}.onnx"),), f"vnnlib/{query}.vnnlib", _INSTANCE_SECONDS) for model in models for query in queries]
+        rows = [
+            Row((("", f"onnx/{model}.onnx"),), f"vnnlib/{query}.vnnlib", _INSTANCE_SECONDS)
+            for model in models
+            for query in queries
+        ]
         write_text(folder / INDEX, format_index(rows))
         used = None if networks else asdict(plan) | {"samples": samples}
         study = Study(headway, margin, used, errors, list(_table(models, queries, timeout, progress)))
@@ -128,15 +159,32 @@ def _given(paths: Sequence[PathLike]) -> Iterator[tuple[str, onnx.ModelProto]]:
     return ((plain_name(file).stem, convert_model(file).proto) for file in files)
 
 
-def _trained(data: Any, plan: Recipe, goals: list[Query], progress: Any) -> tuple[dict[str, onnx.ModelProto], dict[str, float]]:
+def _trained(
+    data: Any, plan: Recipe, goals: list[Query], progress: Any
+) -> tuple[dict[str, onnx.ModelProto], dict[str, float]]:
     results = {}
     for name, sizes in LAYERS.items():
-        done = train(data, sizes, None, plan, properties=goals, progress=lambda a, b, text, name=name: progress(a, b, f"{name}, {text}"))
-        results |= {name: done.plain, f"{name}_proved" if done.ok else f"{name}_unproved": done} if done.plain else {name: done}
-    return {name: each.proto for name, each in results.items()}, {name: each.score.loss for name, each in results.items()}
+        done = train(
+            data,
+            sizes,
+            None,
+            plan,
+            properties=goals,
+            progress=lambda a, b, text, name=name: progress(a, b, f"{name}, {text}"),
+        )
+        results |= (
+            {name: done.plain, f"{name}_proved" if done.ok else f"{name}_unproved": done}
+            if done.plain
+            else {name: done}
+        )
+    return {name: each.proto for name, each in results.items()}, {
+        name: each.score.loss for name, each in results.items()
+    }
 
 
-def _table(models: dict[str, onnx.ModelProto], queries: dict[str, Query], timeout: float, progress: Any) -> Iterator[Cell]:
+def _table(
+    models: dict[str, onnx.ModelProto], queries: dict[str, Query], timeout: float, progress: Any
+) -> Iterator[Cell]:
     """Without the attack, so that each setting shows what its stars alone can tell."""
     cells = [(model, query, setting) for model in models for query in queries for setting in SETTINGS]
     for done, (model, query, setting) in enumerate(cells):

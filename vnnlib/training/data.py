@@ -16,7 +16,15 @@ from vnnkit.files import PathLike, locate, plain_name, read_bytes
 from vnnkit.query.tree import Array
 from vnnkit.tables import finite_numbers, read_numbers
 
-_NAMES = (("x", "y"), ("x_train", "y_train"), ("inputs", "targets"), ("inputs", "outputs"), ("images", "labels"), ("data", "labels"), ("arr_0", "arr_1"))
+_NAMES = (
+    ("x", "y"),
+    ("x_train", "y_train"),
+    ("inputs", "targets"),
+    ("inputs", "outputs"),
+    ("images", "labels"),
+    ("data", "labels"),
+    ("arr_0", "arr_1"),
+)
 _IDX_TYPES = {8: ">u1", 9: ">i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 DataLike = PathLike | tuple[ArrayLike, ArrayLike]
@@ -42,7 +50,11 @@ def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> 
     else:
         inputs, wanted = _table(source, targets, width)
     if not inputs.ndim or not wanted.ndim or len(inputs) != len(wanted):
-        raise error("bad-argument", f"the inputs have the shape {list(inputs.shape)}, and the targets {list(wanted.shape)}", name)
+        raise error(
+            "bad-argument",
+            f"the inputs have the shape {list(inputs.shape)}, and the targets {list(wanted.shape)}",
+            name,
+        )
     return Data(inputs[:, None] if inputs.ndim == 1 else inputs, wanted.reshape(len(wanted), -1))
 
 
@@ -52,11 +64,17 @@ def _table(path: PathLike, targets: Sequence[str], width: int) -> tuple[Array, A
     columns = []
     for target in map(str, targets):
         if target.lower() not in names and not (re.fullmatch(r"-?\d{1,9}", target) and -count <= int(target) < count):
-            raise error("bad-argument", f"there is no column `{target}` among {', '.join(header) or f'0 to {count - 1}'}", path)
+            raise error(
+                "bad-argument", f"there is no column `{target}` among {', '.join(header) or f'0 to {count - 1}'}", path
+            )
         columns.append(names.index(target.lower()) if target.lower() in names else int(target) % count)
     columns = columns or list(range(width, count))
     if not 0 < len(columns) == count - width:
-        raise error("bad-argument", f"this table has {count} columns, and the network takes {width} inputs besides the targets", path)
+        raise error(
+            "bad-argument",
+            f"this table has {count} columns, and the network takes {width} inputs besides the targets",
+            path,
+        )
     return np.delete(table, columns, axis=1), table[:, columns]
 
 
@@ -65,7 +83,9 @@ def _npz(path: PathLike) -> tuple[Array, Array]:
         with np.load(io.BytesIO(read_bytes(path))) as archive:
             keys = {key.lower(): key for key in archive}
             if (pair := next((pair for pair in _NAMES if keys.keys() >= set(pair)), None)) is None:
-                raise error("unreadable", f"expected the arrays `x` and `y`, found {', '.join(archive) or 'none'}", path)
+                raise error(
+                    "unreadable", f"expected the arrays `x` and `y`, found {', '.join(archive) or 'none'}", path
+                )
             return finite_numbers(archive[keys[pair[0]]], path), finite_numbers(archive[keys[pair[1]]], path)
     except (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile) as fault:
         raise error("unreadable", f"this is not an .npz file of numbers: {fault}", path) from None
@@ -89,5 +109,7 @@ def _idx(path: Path) -> Array:
         raise error("unreadable", "this is not an IDX file", path)
     shape, dtype = np.frombuffer(data, ">u4", data[3], 4).tolist(), np.dtype(_IDX_TYPES[data[2]])
     if math.prod(shape) * dtype.itemsize != len(data) - start:
-        raise error("unreadable", f"this IDX file declares the shape {shape}, but has {len(data) - start:,} bytes of data", path)
+        raise error(
+            "unreadable", f"this IDX file declares the shape {shape}, but has {len(data) - start:,} bytes of data", path
+        )
     return finite_numbers(np.frombuffer(data, dtype, offset=start).reshape(shape).astype(dtype.newbyteorder("=")), path)

@@ -36,7 +36,9 @@ class Fit:
         if recipe.schedule == "plateau":
             self._schedule = schedules.ReduceLROnPlateau(self._optimiser, factor=recipe.decay, patience=recipe.patience)
         else:
-            self._schedule = schedules.StepLR(self._optimiser, recipe.patience, recipe.decay if recipe.schedule == "step" else 1.0)
+            self._schedule = schedules.StepLR(
+                self._optimiser, recipe.patience, recipe.decay if recipe.schedule == "step" else 1.0
+            )
         self.losses: dict[str, list[float]] = {"training": [], "validation": []}
         self._best = learner.weights.detach().clone()
 
@@ -63,7 +65,9 @@ class Fit:
     def epoch(self, number: int, report: Callable[[], None]) -> float:
         """Its order depends only on the seed and its number, so a resumed run repeats an unbroken one."""
         learner, recipe = self._learner, self._recipe
-        order = torch.randperm(len(learner.training[0]), generator=torch.Generator().manual_seed(hash((recipe.seed, number))))
+        order = torch.randperm(
+            len(learner.training[0]), generator=torch.Generator().manual_seed(hash((recipe.seed, number)))
+        )
         batches = zip(*(each[order.to(learner.device)].split(recipe.batch) for each in learner.training), strict=True)
         losses = []
         for step, (inputs, targets) in enumerate(batches):
@@ -85,7 +89,11 @@ class Fit:
 
     def _save(self, path: PathLike, identity: str) -> None:
         state = {"format": _CHECKPOINT_FORMAT, "identity": identity, "losses": self.losses, "best": self._best}
-        state |= {"weights": self._learner.weights.data, "optimiser": self._optimiser.state_dict(), "schedule": self._schedule.state_dict()}
+        state |= {
+            "weights": self._learner.weights.data,
+            "optimiser": self._optimiser.state_dict(),
+            "schedule": self._schedule.state_dict(),
+        }
         with new_file(path) as partial, partial.open("wb") as stream:
             torch.save(state, stream)
 
@@ -93,7 +101,12 @@ class Fit:
         with blaming("this is not a checkpoint of `vnnkit train`", str(path)):
             state: dict[str, Any] = torch.load(io.BytesIO(read_bytes(path)), self._learner.device, weights_only=True)
             if (state["format"], state["identity"]) != (_CHECKPOINT_FORMAT, identity):
-                raise error("earlier-results", "this checkpoint is of other data, layers or options", path, hint="name another file")
+                raise error(
+                    "earlier-results",
+                    "this checkpoint is of other data, layers or options",
+                    path,
+                    hint="name another file",
+                )
         self.losses, self._best = state["losses"], state["best"]
         self._learner.weights.data.copy_(state["weights"])
         self._optimiser.load_state_dict(state["optimiser"])

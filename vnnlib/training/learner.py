@@ -38,14 +38,23 @@ class Learner:
             raise error("bad-argument", "this network has no weights to train")
         self.is_classifier = _is_classification(data, outputs, recipe.task)
         self._gives_probabilities = isinstance(start, Model) and start.proto.graph.node[-1].op_type == "Softmax"
-        if data.inputs[0].size != math.prod(self.shape) or (data.inputs[0].squeeze().ndim > 1 and len(self.shape) > 1 and data.inputs[0].squeeze().shape != tuple(s for s in self.shape if s > 1)):
-            raise error("bad-argument", f"a sample has the shape {list(data.inputs.shape[1:])}, but the network takes {list(self.shape)}")
+        if data.inputs[0].size != math.prod(self.shape) or (
+            data.inputs[0].squeeze().ndim > 1
+            and len(self.shape) > 1
+            and data.inputs[0].squeeze().shape != tuple(s for s in self.shape if s > 1)
+        ):
+            raise error(
+                "bad-argument",
+                f"a sample has the shape {list(data.inputs.shape[1:])}, but the network takes {list(self.shape)}",
+            )
         self._split(data, recipe, recipe.standardise and not isinstance(start, Model))
         self.weights = nn.Parameter(nn.utils.parameters_to_vector(self.module.parameters()).detach())
         self.weights.grad, at = torch.zeros_like(self.weights), 0
         for parameter in self.module.parameters():
             span, at = slice(at, at + parameter.numel()), at + parameter.numel()
-            parameter.data, parameter.grad = (each[span].view_as(parameter) for each in (self.weights.data, self.weights.grad))
+            parameter.data, parameter.grad = (
+                each[span].view_as(parameter) for each in (self.weights.data, self.weights.grad)
+            )
 
     def tensor(self, values: Any) -> Any:
         return torch.tensor(np.asarray(values), dtype=self.dtype, device=self.device)
@@ -61,7 +70,10 @@ class Learner:
         self._output_units = self._units(np.zeros((1, 1)) if self.is_classifier else targets[parts[2]], standardise)
 
         def split(rows: Any) -> Split:
-            x, y = ((self.tensor(a[rows]) - mean) / scale for a, (mean, scale) in ((inputs, self._input_units), (targets, self._output_units)))
+            x, y = (
+                (self.tensor(a[rows]) - mean) / scale
+                for a, (mean, scale) in ((inputs, self._input_units), (targets, self._output_units))
+            )
             labels = y.argmax(dim=1) if y.shape[1] > 1 else y[:, 0].long()
             return x.reshape(-1, *self.shape), labels if self.is_classifier else y
 
@@ -73,12 +85,16 @@ class Learner:
         if not standardise:
             return self.tensor([0.0]), self.tensor([1.0])
         scale = values.std(axis=0 if values.shape[1] <= _FEW_FEATURES else None, dtype=np.float64)
-        return self.tensor(values.mean(axis=0, dtype=np.float64)), self.tensor(np.atleast_1d(np.where(scale > 0, scale, 1)))
+        return self.tensor(values.mean(axis=0, dtype=np.float64)), self.tensor(
+            np.atleast_1d(np.where(scale > 0, scale, 1))
+        )
 
     def predict(self, inputs: Any) -> Any:
         """From flat inputs to flat outputs, both in the data's own units."""
         (mean, scale), (shift, stretch) = self._input_units, self._output_units
-        return self.module(((inputs - mean) / scale).reshape(-1, *self.shape)).reshape(len(inputs), -1) * stretch + shift
+        return (
+            self.module(((inputs - mean) / scale).reshape(-1, *self.shape)).reshape(len(inputs), -1) * stretch + shift
+        )
 
     def spread(self) -> Any:
         """Of each output, over some of the data."""
@@ -90,7 +106,9 @@ class Learner:
         outputs = outputs if outputs.ndim == 2 else outputs.reshape(len(inputs), -1)
         if not self.is_classifier:
             return nn.functional.mse_loss(outputs, targets)
-        return nn.functional.cross_entropy(outputs.clamp_min(1e-30).log() if self._gives_probabilities else outputs, targets)
+        return nn.functional.cross_entropy(
+            outputs.clamp_min(1e-30).log() if self._gives_probabilities else outputs, targets
+        )
 
     def score(self, split: Split) -> Score:
         size, total, right = max(_EVALUATED_CELLS // max(math.prod(self.shape), 64), 1), 0.0, 0
@@ -112,7 +130,9 @@ class Learner:
     def export(self, target: PathLike | None = None) -> Conversion:
         """The module in the data's own units, checked against itself under onnxruntime."""
         module = copy.deepcopy(self.module).cpu()
-        (mean, scale), (shift, stretch) = ([each.cpu().double() for each in units] for units in (self._input_units, self._output_units))
+        (mean, scale), (shift, stretch) = (
+            [each.cpu().double() for each in units] for units in (self._input_units, self._output_units)
+        )
         with torch.no_grad():
             if (mean != 0).any() or (scale != 1).any():
                 module[0].bias -= module[0].weight.double() @ (mean / scale)
@@ -121,9 +141,17 @@ class Learner:
                 module[-1].bias.copy_(module[-1].bias * stretch + shift)
                 module[-1].weight *= stretch[:, None]
             samples = self.test[0][:64].flatten(1) * self._input_units[1] + self._input_units[0]
-            trained, folded = self.predict(samples).cpu(), module(samples.cpu().reshape(-1, *self.shape)).reshape(len(samples), -1)
-        if not (trained - folded).abs().max() <= 1e-3 * trained.std(dim=0, correction=0).max() + 1e-5 * trained.abs().max():
-            message = "in the data's own units, float32 cannot hold this network; centre the columns that are far from zero"
+            trained, folded = (
+                self.predict(samples).cpu(),
+                module(samples.cpu().reshape(-1, *self.shape)).reshape(len(samples), -1),
+            )
+        if (
+            not (trained - folded).abs().max()
+            <= 1e-3 * trained.std(dim=0, correction=0).max() + 1e-5 * trained.abs().max()
+        ):
+            message = (
+                "in the data's own units, float32 cannot hold this network; centre the columns that are far from zero"
+            )
             raise error("not-equivalent", message)
         return convert_model(module, target, input_shape=(1, *self.shape))
 
@@ -136,7 +164,10 @@ def _start(start: Sequence[int] | Model) -> tuple[Any, tuple[int, ...], int]:
         try:
             with torch.no_grad():
                 pair = torch.from_numpy(np.random.default_rng(0).standard_normal((2, *shape)).astype(first.dtype))
-                together, alone = module(pair).reshape(2, -1), torch.stack([module(each[None]).ravel() for each in pair])
+                together, alone = (
+                    module(pair).reshape(2, -1),
+                    torch.stack([module(each[None]).ravel() for each in pair]),
+                )
             batches = torch.allclose(together, alone, 1e-3, 1e-4)
         except RuntimeError:
             batches = False
@@ -173,5 +204,7 @@ def _is_classification(data: Data, outputs: int, task: str) -> bool:
     if outputs < 2 or columns not in (1, outputs):
         raise error("bad-argument", "a classifier has an output for each class, and a column of labels or one-hot rows")
     if columns == 1 and len(bad := data.targets[~np.isin(data.targets, np.arange(outputs))]):
-        raise error("bad-argument", f"with {outputs} outputs the classes are 0 to {outputs - 1}, and {bad[0]:g} is not one")
+        raise error(
+            "bad-argument", f"with {outputs} outputs the classes are 0 to {outputs - 1}, and {bad[0]:g} is not one"
+        )
     return True

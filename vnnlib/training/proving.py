@@ -32,7 +32,9 @@ class _Threat:
         self._learner, tensor = learner, learner.tensor
         self._lower, self._upper = tensor(alternative.lower), tensor(alternative.upper)
         self._fences = tensor(alternative.input_matrix[~on_outputs]), tensor(alternative.rhs[~on_outputs])
-        rows = [tensor(each[on_outputs]) for each in (alternative.input_matrix, alternative.output_matrix, alternative.rhs)]
+        rows = [
+            tensor(each[on_outputs]) for each in (alternative.input_matrix, alternative.output_matrix, alternative.rhs)
+        ]
         self._rows = [(each.T / (rows[1].abs() @ spread)) for each in (rows[0], rows[1], rows[2][:, None])]
         self.points = self._lower[None][:0]
 
@@ -51,20 +53,28 @@ class _Threat:
 
     def _worst(self, points: Any, count: int) -> Any:
         normals, limits = self._fences
-        points = points[(points @ normals.T - limits <= 1e-3 * (normals.abs() @ (self._upper - self._lower))).all(dim=1)]
+        points = points[
+            (points @ normals.T - limits <= 1e-3 * (normals.abs() @ (self._upper - self._lower))).all(dim=1)
+        ]
         with torch.no_grad():
-            return points[self.depth(points, self._learner.predict(points)).topk(min(count, len(points))).indices] if len(points) else points
+            return (
+                points[self.depth(points, self._learner.predict(points)).topk(min(count, len(points))).indices]
+                if len(points)
+                else points
+            )
 
     def search(self, witnesses: Any) -> None:
         """Sample, keep the worst, and climb from there. Earlier points stay in the running."""
         width, count = self._upper - self._lower, max(_SAMPLED_CELLS // len(self._lower), 64)
         shares = (1.3 * torch.rand(count, len(width), device=width.device) - 0.15).clamp(0, 1)
         points = self._worst(self._inside(torch.cat([self._lower + shares * width, self.points, witnesses])), _KEPT)
-        climbers = points[:: 2]
+        climbers = points[::2]
         for climb in range(_CLIMBS if len(points) else 0):
             climbers = climbers.detach().requires_grad_()
             [slope] = torch.autograd.grad(self.depth(climbers, self._learner.predict(climbers)).sum(), climbers)
-            climbers = self._inside(climbers.detach() + slope.sign() * width * (0.25 if len(width) > 16 else 0.03) * 0.7**climb)
+            climbers = self._inside(
+                climbers.detach() + slope.sign() * width * (0.25 if len(width) > 16 else 0.03) * 0.7**climb
+            )
         self.points = self._worst(torch.cat([points, climbers.detach(), self._inside(witnesses)]), 2 * _KEPT)
 
 
@@ -72,7 +82,9 @@ def _threats(query: Query, learner: Learner, spread: Any) -> list[_Threat]:
     form = query.linear_form()
     alternatives = [form[index] for index in np.flatnonzero(~form.boxes.empty()[form.box_of])]
     plain = len(query.tensors) == 2 and query.tensors[1].role is Role.OUTPUT and len(alternatives) <= _MOST_ALTERNATIVES
-    if not plain or not all(np.isfinite(each.upper - each.lower).all() and each.output_matrix.any() for each in alternatives):
+    if not plain or not all(
+        np.isfinite(each.upper - each.lower).all() and each.output_matrix.any() for each in alternatives
+    ):
         message = f"training needs one network, bounded inputs, and conditions on outputs in at most {_MOST_ALTERNATIVES} alternatives"
         raise error("unsupported", message, query.source.name)
     return [_Threat(each, learner, spread) for each in alternatives]
@@ -112,7 +124,9 @@ def _descend(learner: Learner, optimiser: Any, threats: list[_Threat], margin: f
                 threat.search(threat.points[:0])
         rows = torch.randint(len(inputs), (_BATCH,), device=learner.device)
         loss = learner.loss(inputs[rows], targets[rows])
-        chosen = [threat.points[torch.randperm(len(threat.points))[: max(_BATCH // len(threats), 8)]] for threat in threats]
+        chosen = [
+            threat.points[torch.randperm(len(threat.points))[: max(_BATCH // len(threats), 8)]] for threat in threats
+        ]
         if sum(map(len, chosen)):
             outputs = learner.predict(torch.cat(chosen)).split(list(map(len, chosen)))
             depths = torch.cat([threat.depth(x, y) for threat, x, y in zip(threats, chosen, outputs, strict=True)])

@@ -9,7 +9,11 @@ from vnnkit.diagnostics import error
 if TYPE_CHECKING:
     import onnx
 
-CHOICES = {"task": ("auto", "regression", "classification"), "optimiser": ("adam", "sgd"), "schedule": ("plateau", "step", "none")}
+CHOICES = {
+    "task": ("auto", "regression", "classification"),
+    "optimiser": ("adam", "sgd"),
+    "schedule": ("plateau", "step", "none"),
+}
 
 
 @dataclass(frozen=True)

@@ -45,17 +45,23 @@ def train(
     first = list(start) if isinstance(start, list | tuple) else convert_model(start).model
     if isinstance(first, list) and not first:
         raise error("bad-argument", "give the sizes of the layers")
-    loaded = load_data(data, targets, first[0] if isinstance(first, list) else math.prod(first.only_ports()[0].least_shape))
+    loaded = load_data(
+        data, targets, first[0] if isinstance(first, list) else math.prod(first.only_ports()[0].least_shape)
+    )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
         learner = Learner(first, loaded, recipe)
         queries = _bound(properties, learner, safe_region)
-        with _threads(torch, 1 if isinstance(first, list) and learner.weights.numel() * recipe.batch < _SMALL_STEP else None):
+        with _threads(
+            torch, 1 if isinstance(first, list) and learner.weights.numel() * recipe.batch < _SMALL_STEP else None
+        ):
             (fit := Fit(learner, recipe)).run(checkpoint, progress)
 
             def result(path: PathLike | None, **more: Any) -> Training:
                 exported = learner.export(path)
-                return Training(exported.proto, learner.score(learner.test), fit.losses, exported.comparison.error, **more)
+                return Training(
+                    exported.proto, learner.score(learner.test), fit.losses, exported.comparison.error, **more
+                )
 
             if not queries:
                 return result(target)

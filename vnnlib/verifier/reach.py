@@ -83,10 +83,19 @@ class _Pieces(_Stars):
         rows, signs = np.column_stack([core.matrix[:, : core.inputs], core.bias]), np.zeros((core.neurons, 1))
         for layer in core.layers:
             signs[layer.span, 0] = np.where(rows[layer.span] @ np.append(middle, 1) > 0, -1, 1)
-            rows[layer.span.stop :] += core.matrix[layer.span.stop :, core.columns(layer)] @ (rows[layer.span] * (signs[layer.span] < 0))
+            rows[layer.span.stop :] += core.matrix[layer.span.stop :, core.columns(layer)] @ (
+                rows[layer.span] * (signs[layer.span] < 0)
+            )
         faces, outputs = signs * rows[: core.neurons], rows[core.neurons :]
         centre, basis = np.append(region.centre, outputs[:, -1]), np.vstack([region.basis, outputs[:, :-1]])
-        return Star(centre, basis, np.vstack([region.matrix, faces[:, :-1]]), np.append(region.limits, -faces[:, -1]), region.lower, region.upper)
+        return Star(
+            centre,
+            basis,
+            np.vstack([region.matrix, faces[:, :-1]]),
+            np.append(region.limits, -faces[:, -1]),
+            region.lower,
+            region.upper,
+        )
 
     def minima(self, directions: Array) -> list[tuple[float, Array | None]]:
         points = self._table[np.flatnonzero(np.bincount(self._cells.members))]
@@ -94,7 +103,9 @@ class _Pieces(_Stars):
 
     def near(self, point: Array, tolerance: float) -> Sequence[int]:
         offsets, starts = self._table[self._cells.members, -len(point) :] - point, self._cells.starts[:-1]
-        within = (np.minimum.reduceat(offsets, starts) <= tolerance) & (np.maximum.reduceat(offsets, starts) >= -tolerance)
+        within = (np.minimum.reduceat(offsets, starts) <= tolerance) & (
+            np.maximum.reduceat(offsets, starts) >= -tolerance
+        )
         return np.flatnonzero(within.all(axis=1)).tolist()
 
     def polygons(self, axes: Sequence[int]) -> list[Array]:
@@ -119,7 +130,11 @@ class ReachableSet:
     def contains(self, point: ArrayLike, tolerance: float = 1e-6) -> bool:
         """The point is a value of the outputs, or of the inputs followed by the outputs."""
         target = np.ravel(point).astype(float)
-        return any(part.star(index).contains(target, tolerance) for part in self._parts for index in part.near(target, tolerance))
+        return any(
+            part.star(index).contains(target, tolerance)
+            for part in self._parts
+            for index in part.near(target, tolerance)
+        )
 
     @cached_property
     def ranges(self) -> list[OutputRange]:
@@ -147,17 +162,25 @@ class ReachableSet:
         """The query's solutions, projected, within a frame of two corners and the other outputs' ranges."""
         polygons = []
         for each in self.instance.query.linear_form():
-            lower, upper = (np.append(np.nan_to_num(side, posinf=1e9, neginf=-1e9), [getattr(r, end) for r in self.ranges]) for side, end in ((each.lower, "lower"), (each.upper, "upper")))
+            lower, upper = (
+                np.append(np.nan_to_num(side, posinf=1e9, neginf=-1e9), [getattr(r, end) for r in self.ranges])
+                for side, end in ((each.lower, "lower"), (each.upper, "upper"))
+            )
             for axis, (least, most) in zip(axes, frame.T, strict=True):
                 is_input = axis < len(each.lower)
-                lower[axis], upper[axis] = (max(lower[axis], least), min(upper[axis], most)) if is_input else (least, most)
+                lower[axis], upper[axis] = (
+                    (max(lower[axis], least), min(upper[axis], most)) if is_input else (least, most)
+                )
             if (lower <= upper).all():
                 matrix = np.hstack([each.input_matrix, each.output_matrix])
                 polygons.append(Star.box(lower, upper).cut(matrix, each.rhs).polygon(axes))
         return [polygon for polygon in polygons if len(polygon)]
 
     def to_json(self) -> dict[str, Any]:
-        ranges = [{key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(each).items()} for each in self.ranges]
+        ranges = [
+            {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in vars(each).items()}
+            for each in self.ranges
+        ]
         return {"exact": self.exact, "stars": len(self), "ranges": ranges}
 
 
@@ -172,7 +195,14 @@ def reach(
     stop: Callable[[], bool] = bool,
 ) -> ReachableSet:
     """What the networks make of the inputs that the query allows. Its conditions on outputs play no part."""
-    control = Control(time.monotonic() + (math.inf if timeout is None else timeout), 1, False, neurons_to_split(method, refine), print, stop)
+    control = Control(
+        time.monotonic() + (math.inf if timeout is None else timeout),
+        1,
+        False,
+        neurons_to_split(method, refine),
+        print,
+        stop,
+    )
     instance = open_instance(query, networks, safe_region)
     if instance.query.variable_count == instance.query.input_count:
         raise instance.query.source.error("unsupported", None, "the query declares no output")
@@ -180,12 +210,16 @@ def reach(
     for each in instance.query.linear_form():
         own = ~each.output_matrix.any(axis=1)
         each = replace(each, input_matrix=each.input_matrix[own], rhs=each.rhs[own])
-        regions.setdefault(np.concatenate([each.lower, each.upper, each.input_matrix.ravel(), each.rhs]).tobytes(), each)
+        regions.setdefault(
+            np.concatenate([each.lower, each.upper, each.input_matrix.ravel(), each.rhs]).tobytes(), each
+        )
     try:
         with np.errstate(all="ignore"):
             parts = [_reach(instance, each, control) for each in regions.values() if (each.lower <= each.upper).all()]
     except UnboundedError:
-        raise instance.query.source.error("unsupported", None, "an input, or a value of the network, has no bound") from None
+        raise instance.query.source.error(
+            "unsupported", None, "an input, or a value of the network, has no bound"
+        ) from None
     except (StoppedError, TooManyCellsError) as fault:
         what = "time ran out" if isinstance(fault, StoppedError) else "the set has too many pieces to hold"
         raise error("limit", what, hint="`--method mixed` and `over-approx` give larger sets sooner") from None
@@ -199,7 +233,11 @@ def _reach(instance: Instance, region: Alternative, control: Control) -> _Stars:
     graph = Graph(lowered.build.input, lowered.build.variable(lowered.view[query.input_count :]).node)
     core = reduce_graph(graph, lower[:, None], upper[:, None], referee)
     fixed = core.whole(np.zeros((core.inputs, 1)))[:, 0]
-    start = Star.box(lower[core.free], upper[core.free]).mapped(np.eye(len(lower))[:, core.free], fixed).cut(region.input_matrix, region.rhs)
+    start = (
+        Star.box(lower[core.free], upper[core.free])
+        .mapped(np.eye(len(lower))[:, core.free], fixed)
+        .cut(region.input_matrix, region.rhs)
+    )
     refined = refinement(core, core.neurons if control.refined is None else control.refined)
     if refined.all() and core.only_relu and core.inputs <= MOST_INPUTS:
         return _Pieces(core, Cells(core, start.matrix, start.limits, referee), start)
@@ -209,7 +247,9 @@ def _reach(instance: Instance, region: Alternative, control: Control) -> _Stars:
     for found in reachability.stars(tuple(map(Halfspace, normals, start.limits))):
         matrix = np.reshape([each.normal for each in found.constraints], (-1, len(box[0])))
         limits = np.array([each.limit for each in found.constraints])
-        star = Star(np.append(fixed, found.centre[outputs]), np.vstack([basis, found.basis[outputs]]), matrix, limits, *box)
+        star = Star(
+            np.append(fixed, found.centre[outputs]), np.vstack([basis, found.basis[outputs]]), matrix, limits, *box
+        )
         if (held := held + star.basis.size + matrix.size) > _MOST_NUMBERS:
             raise TooManyCellsError
         if reachability.program.deepest(found.constraints) is not None:

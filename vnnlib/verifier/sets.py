@@ -36,7 +36,10 @@ class Star:
 
     def cut(self, matrix: ArrayLike, limits: ArrayLike) -> "Star":
         """The points with `matrix @ x <= limits`."""
-        rows, room = np.vstack([self.matrix, matrix @ self.basis]), np.append(self.limits, limits - matrix @ self.centre)
+        rows, room = (
+            np.vstack([self.matrix, matrix @ self.basis]),
+            np.append(self.limits, limits - matrix @ self.centre),
+        )
         return Star(self.centre, self.basis, rows, room, self.lower, self.upper)
 
     @cached_property
@@ -60,7 +63,9 @@ class Star:
 
     def _minimum(self, program: LinearProgram, direction: Array) -> tuple[float, Array | None]:
         least, predicate = program.minimise(direction @ self.basis, self._constraints)
-        return least + float(direction @ self.centre), None if predicate is None else self.centre + self.basis @ predicate
+        return least + float(
+            direction @ self.centre
+        ), None if predicate is None else self.centre + self.basis @ predicate
 
     def polygon(self, axes: Sequence[int]) -> Array:
         """The corners of its projection on two coordinates, in order. Each edge is pushed outward until it holds."""
@@ -84,7 +89,9 @@ def hull(points: Array) -> Array:
     for sweep in (ordered, ordered[::-1]):
         chain: list[tuple[float, ...]] = []
         for x, y in sweep:
-            while len(chain) > 1 and (chain[-1][0] - chain[-2][0]) * (y - chain[-2][1]) <= (chain[-1][1] - chain[-2][1]) * (x - chain[-2][0]):
+            while len(chain) > 1 and (chain[-1][0] - chain[-2][0]) * (y - chain[-2][1]) <= (
+                chain[-1][1] - chain[-2][1]
+            ) * (x - chain[-2][0]):
                 chain.pop()
             chain.append((x, y))
         corners += chain[:-1]

@@ -82,7 +82,11 @@ class Cells:
         if not is_cut.any():
             return
         inside = np.repeat(is_cut, self._sizes)
-        members, sides, cells = self.members[inside], sides[inside], np.repeat(np.arange(is_cut.sum()), self._sizes[is_cut])
+        members, sides, cells = (
+            self.members[inside],
+            sides[inside],
+            np.repeat(np.arange(is_cut.sum()), self._sizes[is_cut]),
+        )
         fresh, owners = self._crossings(members, sides, cells, column)
         self._planes[np.concatenate([fresh, members[sides == 0]]), word] |= bit
         parts, sizes = [self.members[~inside]], [self._sizes[~is_cut]]
@@ -109,7 +113,10 @@ class Cells:
         start, end = self._table[members[high[firsts]]], self._table[members[low[firsts]]]
         added = slice(self._used, self._used + len(firsts))
         if added.stop > len(self._table):
-            self._table, self._planes = (np.concatenate([a, np.zeros_like(a, shape=(added.stop, a.shape[1]))]) for a in (self._table, self._planes))
+            self._table, self._planes = (
+                np.concatenate([a, np.zeros_like(a, shape=(added.stop, a.shape[1]))])
+                for a in (self._table, self._planes)
+            )
         self._table[added] = start + (end - start) * (start[:, [column]] / (start[:, [column]] - end[:, [column]]))
         self._planes[added], self._used = shared[firsts], added.stop
         return added.start + which, cells[high]

@@ -66,7 +66,9 @@ class Reachability:
         """Stars whose last rows, together, cover the outputs on the region, within these constraints."""
         core, rows = self._core, len(self._core.bias)
         basis = np.zeros((rows, len(self.program.lower)))
-        stack = [Star(basis, np.zeros(rows), np.zeros(rows), self._region.low[:, 0], self._region.high[:, 0], constraints)]
+        stack = [
+            Star(basis, np.zeros(rows), np.zeros(rows), self._region.low[:, 0], self._region.high[:, 0], constraints)
+        ]
         while stack:
             self._referee.check()
             star = stack.pop()

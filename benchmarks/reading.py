@@ -1,0 +1,44 @@
+"""From a file to arrays, beside the official parser: python benchmarks/reading.py QUERY..."""
+
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import heading, row, timed_code
+
+import vnnkit
+
+OURS = "from vnnkit import read_query, parse_query; import vnnkit.query.linear"
+OFFICIAL = "import vnnlib, vnnlib.compat"
+# The official parser takes gigabytes past this.
+LARGEST_FOR_OFFICIAL = 50_000_000
+
+
+def respaced(text: str) -> str:
+    """Other spacing, comments and line ends, and the assertions in another order."""
+    head, *assertions = text.split("(assert")
+    random.Random(0).shuffle(assertions)
+    return "( assert".join([head, *assertions]).replace(")\n", " ) ; note\r\n")
+
+
+def main(paths: list[str]) -> None:
+    heading("Query", "1.0, s", "2.0, s", "Respaced, s", "MB", "Official, s", "Official, MB", "Ratio")
+    for path in paths:
+        query = vnnkit.read_query(path)
+        texts = [query.source.text.decode(), second := vnnkit.convert(query, to="2.0").text, respaced(second)]
+        with tempfile.TemporaryDirectory() as scratch:
+            files = [Path(scratch, f"{number}.vnnlib") for number in range(3)]
+            for file, text in zip(files, texts, strict=True):
+                file.write_text(text)
+            ours = [timed_code(OURS, f"read_query({str(file)!r}).linear_form()") for file in files]
+            cells = [Path(path).name, *(each.inner for each in ours), round(max(each.megabytes for each in ours[:2]))]
+            if len(second) > LARGEST_FOR_OFFICIAL:
+                row(*cells, "", "", "")
+                continue
+            theirs = timed_code(OFFICIAL, f"vnnlib.compat.transform(vnnlib.parse_query_file({str(files[1])!r}))")
+        row(*cells, theirs.inner, round(theirs.megabytes), theirs.inner / max(each.inner for each in ours[:2]))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
