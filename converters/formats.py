@@ -38,7 +38,7 @@ def _lazy(module: str, function: str, *extras: str) -> Callable[..., Any]:
 
 # A Keras model on the torch backend is also a torch module, so Keras comes first.
 _BUILT_IN = (
-    Format("onnx", (".onnx",), _lazy("onnx_file", "read"), _lazy("onnx_file", "write"), ("onnx", "vnnkit")),
+    Format("onnx", (".onnx",), _lazy("onnx_file", "read"), _lazy("onnx_file", "write"), ("onnx",)),
     Format("nnet", (".nnet",), _lazy("nnet", "read"), _lazy("nnet", "write")),
     Format("keras", (".keras", ".h5", ".hdf5"), _lazy("from_keras", "read"), None, ("keras",)),
     Format(
@@ -56,6 +56,7 @@ def format_of(subject: Any, name: str | None = None) -> Format:
     """By its name if that is given, and else by a file's suffix or an object's class."""
     is_path = isinstance(subject, str | Path)
     packages = {kind.__module__.partition(".")[0] for kind in type(subject).__mro__}
+    name = "onnx" if isinstance(subject, Model) else name
     suffix = (".pb" if locate(subject).is_dir() else plain_name(subject).suffix.lower()) if is_path else None
 
     def fits(each: Format) -> bool:

@@ -106,7 +106,12 @@ def _configuration(copy: Path, name: str) -> str | bytes:
 
 
 def _modern(fields: dict[str, Any]) -> dict[str, Any]:
-    """Keras 2 saved settings with depthwise and separable convolutions that they never used, and Keras 3 rejects."""
+    """What Keras 3 misreads in Keras 2's files: a bare list of layers, a first layer's shape, and settings never used."""
+    kind, settings = fields.get("class_name"), fields.get("config")
+    if kind == "Sequential" and isinstance(settings, list):
+        fields["config"] = {"layers": settings}
+    if kind != "InputLayer" and isinstance(settings, dict) and (shape := settings.pop("batch_input_shape", None)):
+        settings["input_shape"] = shape[1:]
     if str(fields.get("class_name")).startswith(("DepthwiseConv", "SeparableConv")):
         for unused in ("groups", "kernel_initializer", "kernel_regularizer", "kernel_constraint"):
             fields["config"].pop(unused, None)

@@ -4,6 +4,7 @@ import copy
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,11 +63,7 @@ def _dtype(module: Any) -> Any:
 def _shapes(loaded: Loaded, reading: Reading, name: str) -> list[tuple[int, ...]]:
     """The given shape, or else one that the file records or a first dense layer implies. A batch of one if that runs."""
     first = next((each for each in loaded.module.parameters() if each.ndim > 1), None)
-    guesses = (
-        [[(1, *shape[1:]) if len(shape) > 1 else shape for shape in loaded.shapes], loaded.shapes]
-        if loaded.shapes
-        else []
-    )
+    guesses = [_least_batch(loaded)] if loaded.shapes else []
     guesses += [[(1, first.shape[1])]] if first is not None and first.ndim == 2 else []
     if (given := reading.input_shape) is not None:
         guesses = [[(1, *given)], [given]][
@@ -76,7 +73,7 @@ def _shapes(loaded: Loaded, reading: Reading, name: str) -> list[tuple[int, ...]
     for shapes in guesses:
         try:
             with torch.no_grad():
-                loaded.module(*(torch.zeros(shape, dtype=_dtype(loaded.module)) for shape in shapes))
+                loaded.module.forward(*(torch.zeros(shape, dtype=_dtype(loaded.module)) for shape in shapes))
             return shapes
         except Exception as fault:  # A module's own code may raise anything.
             faults.append(fault)
@@ -86,6 +83,18 @@ def _shapes(loaded: Loaded, reading: Reading, name: str) -> list[tuple[int, ...]
     raise error(
         "bad-model", "the shape of the input cannot be inferred", name, hint="give --input-shape, such as 1,3,32,32"
     )
+
+
+def _least_batch(loaded: Loaded) -> list[tuple[int, ...]]:
+    """A trace may have its batch size built in. It is dropped only if one sample alone gives what it gives in a batch."""
+    generator, module = torch.Generator().manual_seed(0), loaded.module
+    batch = [torch.randn(shape, dtype=_dtype(module), generator=generator) for shape in loaded.shapes]
+    with torch.no_grad(), suppress(RuntimeError, IndexError, ValueError):
+        alone = [each[:1] if each.ndim > 1 else each for each in batch]
+        pairs = zip(_tensors(module.forward(*alone)), _tensors(module.forward(*batch)), strict=True)
+        if all(one.shape == all_[:1].shape and torch.allclose(one, all_[:1], 1e-3, 1e-5) for one, all_ in pairs):
+            return [tuple(each.shape) for each in alone]
+    return list(loaded.shapes)
 
 
 def _tensors(value: Any) -> list[Any]:

@@ -148,7 +148,5 @@ def test_tensorflow(tmp_path, name, form):
 
 
 @needs_data
-def test_a_published_frozen_graph_is_the_same_network_as_its_onnx_twin():
-    assert vnnkit.compare_models(
-        vnnkit.convert(DATA / "nnet" / "TestNetwork2.pb").proto, DATA / "nnet" / "TestNetwork2.onnx"
-    ).ok
+def test_a_published_frozen_graph_is_the_bare_layers_of_its_nnet_twin():
+    assert vnnkit.compare_models(vnnkit.convert(DATA / "nnet" / "TestNetwork2.pb").proto, DATA / "nnet" / "TestNetwork.nnet", bare=True).ok

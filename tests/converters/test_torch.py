@@ -105,7 +105,7 @@ def test_each_network_in_each_form(tmp_path, name, form):
         torch.save(module, source)
         options["trust"] = name == "resnet"
     elif form == "pt2":
-        torch.export.save(torch.export.export(module, (x,)), source)
+        torch.export.save(torch.export.export(module, (x[: 1 if name == "resnet" else 2],)), source)
     elif form != "live":
         (torch.jit.script(module) if form == "script" else torch.jit.trace(module.eval(), x)).save(source)
     if name != "mlp" and form in ("live", "pickle", "script"):

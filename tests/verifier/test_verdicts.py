@@ -10,6 +10,7 @@ import z3
 
 import vnnkit
 from support import BENCHMARKS, DATA, codes, mlp, model, needs_data, random_layers, runtime, text_v1
+from vnnkit.verifier.control import Control
 from vnnkit.verifier.engine import search
 from vnnkit.verifier.engine.reduction import reduce_graph
 from vnnkit.verifier.engine.tightening import Care
@@ -74,7 +75,7 @@ def test_neurons_bounds_from_their_own_searches_are_tighter_and_still_hold(activ
     layers, caught = random_layers((20, 10, 10, 10, 1), 5), []
     monkeypatch.setattr(search, "_automatic", lambda *arguments: caught.append(arguments))
     vnnkit.verify(vnnkit.parse_query(text_v1(20, 1, "(>= Y_0 0)")), mlp(layers, activation), attack=False)
-    problem, core, referee = caught[0]
+    (problem, core, _), referee = caught[0], Control(np.inf, 2, False, None, print)
     with np.errstate(all="ignore"):
         careful = reduce_graph(problem.graph, *core.box, referee, Care(5, 24), core)
     values = problem.graph.evaluate(np.random.default_rng(0).choice([-1.0, 1.0], (20, 100_000)))

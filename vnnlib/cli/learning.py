@@ -43,7 +43,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--prove", action="store_true", help="also train each network until its properties are proved")
     parser.add_argument("--seed", type=int)
-    parser.add_argument("--timeout", type=options.seconds, metavar="S", help="for each cell of the table (default: 10)")
+    parser.add_argument("--timeout", type=options.seconds, metavar="S", help="for each cell of the table (default: 20)")
     parser = options.command(commands, "studio", studio)
     parser.add_argument("model", nargs="?", metavar="MODEL")
     parser.add_argument("query", nargs="?", metavar="QUERY")

@@ -115,7 +115,7 @@ def acc(
     networks: Sequence[PathLike] = (),
     prove: bool = False,
     seed: int = 0,
-    timeout: float = 10.0,
+    timeout: float = 20.0,
     progress: Callable[[int, int, str], None] = lambda *_: None,
 ) -> Study:
     """Train the three networks, or take the given ones, and write a 2.0 benchmark with `study.json`.

@@ -165,8 +165,8 @@ def _start(start: Sequence[int] | Model) -> tuple[Any, tuple[int, ...], int]:
             with torch.no_grad():
                 pair = torch.from_numpy(np.random.default_rng(0).standard_normal((2, *shape)).astype(first.dtype))
                 together, alone = (
-                    module(pair).reshape(2, -1),
-                    torch.stack([module(each[None]).ravel() for each in pair]),
+                    module.forward(pair).reshape(2, -1),
+                    torch.stack([module.forward(each[None]).ravel() for each in pair]),
                 )
             batches = torch.allclose(together, alone, 1e-3, 1e-4)
         except RuntimeError:

@@ -1,6 +1,7 @@
 """Deciding an instance: which formulas go to the engine, and what its answers amount to."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -50,16 +51,8 @@ class _Solver:
         if query.is_real:
             self._box = implied_box(query, *self._box)
         self._lowered = Variables(self._instance, self._first, *self._box)
-        stack = [] if query.is_real and contradictory(query) else [(taken, others)]
-        while stack:
-            formulas, others = stack.pop()
-            try:
-                self._decide(cases if formulas is taken else cases_of(self._instance, query, formulas), others)
-            except ClauseNeededError as needed:
-                rest = [formula for formula in others if formula is not needed.clause]
-                for operand in _options(needed):
-                    added, left = affordable([operand], 1)
-                    stack.append(([*formulas, *added], [*left, *rest]))
+        if not (query.is_real and contradictory(query)):
+            self._explore(cases, taken, others)
         if self._points is not None:
             compare_with_runtime(self._lowered, self._points)
         if self._doubts:
@@ -67,6 +60,36 @@ class _Solver:
         arithmetic = "exact arithmetic" if query.is_real else "the declared types, however sums are ordered"
         thin = f"; the margin is below the model's own rounding, about {self._thin:.1g}" if self._thin else ""
         return Unsat(f"no solution exists in {arithmetic}{thin}")
+
+    def _explore(self, root: Cases, taken: list[Formula], others: list[Formula]) -> None:
+        """Depth first over the options of the clauses that turn out to matter.
+
+        An option that fails is also tried by itself, so that one hopeless clause is not refuted again under all others.
+        """
+        ways, hopeless = cache(_ways), dict[Formula, bool]()
+
+        def needs(chosen: tuple[Formula, ...], clauses: list[Formula]) -> ClauseNeededError | None:
+            formulas = [*taken, *(formula for option in chosen for formula in affordable([option], 1)[0])]
+            try:
+                self._decide(cases_of(self._instance, self._query, formulas) if chosen else root, clauses)
+            except ClauseNeededError as needed:
+                return needed
+            return None
+
+        stack: list[tuple[tuple[Formula, ...], list[Formula], Formula | None]] = [((), others, None)]
+        while stack:
+            chosen, clauses, parent = stack.pop()
+            if any(map(hopeless.get, chosen)):
+                continue
+            if (needed := needs(chosen, clauses)) is not None:
+                rest, failure = [each for each in clauses if each is not needed.clause], needed.evaluation.failure
+                for option in sorted(ways(needed.clause), key=lambda way: -getattr(failure(way), "margin", 0)):
+                    stack.append(((*chosen, option), [*affordable([option], 1)[1], *rest], needed.clause))
+            elif parent in others and len(chosen) > 1 and chosen[-1] not in hopeless:
+                alone = [*affordable(chosen[-1:], 1)[1], *(each for each in others if each is not parent)]
+                hopeless[chosen[-1]] = needs(chosen[-1:], alone) is None
+                if all(map(hopeless.get, ways(parent))):
+                    return
 
     def _decide(self, cases: Cases, others: list[Formula]) -> None:
         lowered, control = self._lowered, self._control
@@ -112,14 +135,11 @@ class _Solver:
         return True
 
 
-def _options(needed: ClauseNeededError) -> list[Formula]:
-    """The ways in which the clause can hold, the closest to holding last."""
-    clause = needed.clause
+def _ways(clause: Formula) -> list[Formula]:
+    """The ways in which the clause can hold."""
     if isinstance(clause, Compare):
-        options: list[Formula] = [replace(clause, relation="<"), replace(clause, relation=">")]
-    elif isinstance(clause, Table):
-        options = [clause.conjunction(group) for group in range(len(clause.starts) - 1)]
-    else:
-        assert isinstance(clause, Or)
-        options = list(clause.operands)
-    return sorted(options, key=lambda option: -getattr(needed.evaluation.failure(option), "margin", 0))
+        return [replace(clause, relation="<"), replace(clause, relation=">")]
+    if isinstance(clause, Table):
+        return [clause.conjunction(group) for group in range(len(clause.starts) - 1)]
+    assert isinstance(clause, Or)
+    return list(clause.operands)
