@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from timing import VNNKIT
+from timing import VNNKIT, heading, row
 
 from vnnkit.conformance.benchmark import open_benchmark
 from vnnkit.conformance.processes import Family
@@ -51,14 +51,14 @@ def measure(
         csv.reader((folder / "expected.csv").read_text().splitlines()) if (folder / "expected.csv").exists() else []
     )
     expected = {(onnx, vnnlib): verdict for onnx, vnnlib, verdict in listed}
-    for row in benchmark.rows:
-        task = Task(benchmark, row, arguments.timeout or row.limit())
-        names = [name for name in peers if not guide or guide.get((benchmark.name, *row.paths)) == name]
+    for instance in benchmark.rows:
+        task = Task(benchmark, instance, arguments.timeout or instance.limit())
+        names = [name for name in peers if not guide or guide.get((benchmark.name, *instance.paths)) == name]
         with task.unpacked(task.files()) as local:
             ours, theirs = timed(VERIFY, local), {name: timed(peers[name], local) for name in names}
-        wrong = ours[0] in DECIDED and expected.get(row.paths) in DECIDED and expected[row.paths] != ours[0]
+        wrong = ours[0] in DECIDED and expected.get(instance.paths) in DECIDED and expected[instance.paths] != ours[0]
         timings = (f"{name} {answer} {seconds:.2f}" for name, (answer, seconds) in {"vnnkit": ours, **theirs}.items())
-        print(row.label, *timings, *["AGAINST expected.csv"] * wrong, sep=", ", file=sys.stderr, flush=True)
+        print(instance.label, *timings, *["AGAINST expected.csv"] * wrong, sep=", ", file=sys.stderr, flush=True)
         yield ours, min(theirs.values(), key=lambda timing: (timing[0] not in DECIDED, timing[1]), default=None)
 
 
@@ -79,17 +79,13 @@ def main() -> None:
     arguments = parser.parse_args()
     peers = {name: shlex.split(command) for name, _, command in (text.partition("=") for text in arguments.peer)}
     subprocess.run([*VNNKIT, "compile"], check=True)
-    print("| Benchmark | Instances | We decide | A peer decides | Our s on those | Peer's s on those | Ratio |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    heading("Benchmark", "Instances", "We decide", "A peer decides", "Our s on those", "Their s", "Ratio")
     for folder in arguments.benchmarks:
         pairs = list(measure(folder, peers, arguments))
         shared = [(ours[1], theirs[1]) for ours, theirs in pairs if theirs and theirs[0] in DECIDED]
         our_seconds, their_seconds = (sum(pair[side] for pair in shared) for side in (0, 1))
         decided, ratio = sum(ours[0] in DECIDED for ours, _ in pairs), their_seconds / (our_seconds or 1)
-        print(
-            f"| {folder.name} | {len(pairs)} | {decided} | {len(shared)} | {our_seconds:.1f} | {their_seconds:.1f} | {ratio:.1f} |",
-            flush=True,
-        )
+        row(folder.name, len(pairs), decided, len(shared), f"{our_seconds:.1f}", f"{their_seconds:.1f}", ratio)
         if arguments.run:
             ours, theirs = sum(ours[1] for ours, _ in pairs), sum(theirs[1] for _, theirs in pairs if theirs)
             print(

@@ -108,7 +108,7 @@ def open_benchmark(path: PathLike) -> Benchmark:
 
 def read_benchmark(index: Path) -> Benchmark:
     """With every row that can be read."""
-    sheet, rows = read_sheet(index), []
+    sheet, rows = read_sheet(index), list[Row]()
     departures: dict[str, int | None] = {}
     findings: list[Finding] = []
     for line, cells in sheet.rows():

@@ -75,7 +75,7 @@ def kind_of(subject: object) -> str:
     """`query`, `benchmark` or `model`. A pipe is read as a query."""
     if not isinstance(subject, str | Path) and not hasattr(subject, "__fspath__"):
         return "query" if isinstance(subject, Query) else "model"
-    path = locate(subject)  # type: ignore[arg-type]
+    path = locate(subject)
     suffix = plain_name(path).suffix.lower()
     if not path.exists():
         raise error("unreadable", "there is no such file or folder", path)

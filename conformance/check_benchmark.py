@@ -165,7 +165,9 @@ class _Checker:
         query, _, declared = (
             self._query(query_path, benchmark.folder.resolve().name) if query_path else Inspection(None, [])
         )
-        models = {name: path and self._model(path) for (name, _), path in zip(row.networks, paths, strict=True)}
+        models = {
+            name: self._model(path) if path else None for (name, _), path in zip(row.networks, paths, strict=True)
+        }
         if declared is not None:
             self.findings += check_fit(declared, without_equal(declared, models), self._profile, lint=False)[1]
         return query, list(models.values())

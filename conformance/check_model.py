@@ -53,7 +53,8 @@ def describe_model(model: Model) -> str:
             f"{port.name} {[size or '?' for size in port.shape or ()]}".replace("'", "") for port in listed
         )
 
-    return f"ONNX opset {model.opset}, {len(model.proto.graph.node)} nodes, {ports(model.inputs)} -> {ports(model.outputs)}"
+    ends = f"{ports(model.inputs)} -> {ports(model.outputs)}"
+    return f"ONNX opset {model.opset}, {len(model.proto.graph.node)} nodes, {ends}"
 
 
 def check_fit(

@@ -21,7 +21,7 @@ def on_cluster(tasks: list[Task], settings: Settings, address: str) -> Iterator[
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as fault:
         raise error("bad-argument", f"cannot reach a Dask scheduler at {address}: {fault}") from None
-    waiting, running, finished = tasks[::-1], {}, distributed.as_completed(loop=client.loop)
+    waiting, running, finished = tasks[::-1], dict[Any, Task](), distributed.as_completed(loop=client.loop)
     with client:
         while waiting or running:
             # Only a few tasks at a time, so that the scheduler never holds the whole benchmark.

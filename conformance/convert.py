@@ -89,7 +89,11 @@ def converter_for(source: object) -> Callable[..., Any]:
 
 def convert(source: Any, target: PathLike | None = None, **options: Any) -> Any:
     """`convert_query`, `convert_benchmark` or `convert_model`, whichever fits the source, with its options."""
-    function = convert_query if "to" in options and isinstance(source, str | Path) and locate(source).is_file() else converter_for(source)
+    function = (
+        convert_query
+        if "to" in options and isinstance(source, str | Path) and locate(source).is_file()
+        else converter_for(source)
+    )
     if foreign := sorted(options.keys() - inspect.signature(function).parameters.keys()):
         kind = function.__name__.removeprefix("convert_")
         raise error("bad-argument", f"converting a {kind} has no option `{foreign[0].replace('_', '-')}`")

@@ -38,7 +38,7 @@ class Result:
 
 
 def read_results(path: Path) -> list[Result]:
-    sheet, results = read_sheet(path), []
+    sheet, results = read_sheet(path), list[Result]()
     for line, cells in sheet.rows():
         if is_heading(cells) and not results:
             continue

@@ -79,7 +79,7 @@ def new_benchmark(
 
 
 def new_tool(folder: PathLike, solver: Sequence[str] = ("vnnkit",), install: str | None = None) -> None:
-    """The competition's three scripts around a program that has the standard's `verify`. `install` is a shell command."""
+    """The competition's three scripts around a program with the standard's `verify`. `install` is a command."""
     if not solver:
         raise error("bad-argument", "the solver's command is empty")
     program = str(Path(solver[0]).absolute()) if "/" in solver[0] else solver[0]

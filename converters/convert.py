@@ -106,8 +106,8 @@ def convert_model(
 
     reindexed = _reindexed(queries, shape, axes, target) if channels_first else {}
     with ExitStack() as files:
-        partial = target and files.enter_context(new_file(target))
-        comparison = compared(_write(compliant, written, partial or None, target), "the converted model")
+        partial = files.enter_context(new_file(target)) if target else None
+        comparison = compared(_write(compliant, written, partial, target), "the converted model")
         reading = compared(verifier_runner(compliant), "our verifier's reading of the converted model")
         for path, query in reindexed.items() if target else ():
             files.enter_context(new_file(path)).write_bytes(format_query(query).encode())

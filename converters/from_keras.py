@@ -37,8 +37,8 @@ def read(subject: Any, reading: Reading) -> Source:
     keras = need("keras", "keras")
     with warnings.catch_warnings(action="ignore"), blaming("Keras cannot load this model", name):
         model = _load(keras, subject, reading.trust) if isinstance(subject, Path) else subject
-        declared = [tuple(each.shape) for each in getattr(model, "inputs", None) or ()] or [None]
-    shapes = [fixed_shape(name, shape, reading) for shape in declared]
+        declared: list[Any] = [tuple(each.shape) for each in getattr(model, "inputs", None) or ()]
+    shapes = [fixed_shape(name, shape, reading) for shape in declared or [None]]
 
     def call(*inputs: Any) -> Any:
         return model(inputs[0] if len(inputs) == 1 else list(inputs), training=False)
@@ -106,7 +106,7 @@ def _configuration(copy: Path, name: str) -> str | bytes:
 
 
 def _modern(fields: dict[str, Any]) -> dict[str, Any]:
-    """What Keras 3 misreads in Keras 2's files: a bare list of layers, a first layer's shape, and settings never used."""
+    """What Keras 3 misreads in Keras 2's files: a bare list of layers, a first layer's shape, unused settings."""
     kind, settings = fields.get("class_name"), fields.get("config")
     if kind == "Sequential" and isinstance(settings, list):
         fields["config"] = {"layers": settings}

@@ -61,7 +61,7 @@ def _dtype(module: Any) -> Any:
 
 
 def _shapes(loaded: Loaded, reading: Reading, name: str) -> list[tuple[int, ...]]:
-    """The given shape, or else one that the file records or a first dense layer implies. A batch of one if that runs."""
+    """The given shape, or else one that the file records or a first dense layer implies."""
     first = next((each for each in loaded.module.parameters() if each.ndim > 1), None)
     guesses = [_least_batch(loaded)] if loaded.shapes else []
     guesses += [[(1, first.shape[1])]] if first is not None and first.ndim == 2 else []
@@ -86,7 +86,7 @@ def _shapes(loaded: Loaded, reading: Reading, name: str) -> list[tuple[int, ...]
 
 
 def _least_batch(loaded: Loaded) -> list[tuple[int, ...]]:
-    """A trace may have its batch size built in. It is dropped only if one sample alone gives what it gives in a batch."""
+    """A trace may have its batch size built in, so one sample alone must give what it gives in a batch."""
     generator, module = torch.Generator().manual_seed(0), loaded.module
     batch = [torch.randn(shape, dtype=_dtype(module), generator=generator) for shape in loaded.shapes]
     with torch.no_grad(), suppress(RuntimeError, IndexError, ValueError):

@@ -52,7 +52,7 @@ class _Network:
         for depth, layer in enumerate(self.layers):
             steps += [("Relu", [])] * (depth > 0) + [("Gemm", list(layer))]
         steps += [("Mul", [self.ranges[-1:]]), ("Add", [self.means[-1:]])]
-        nodes, weights, last = [], {}, "X"
+        nodes, weights, last = [], dict[str, Array](), "X"
         for number, (kind, operands) in enumerate(steps):
             if operands or kind == "Relu":
                 own = {

@@ -121,7 +121,7 @@ def _function(call: Call, graph: Any, operands: Sequence[Any]) -> Any:
 
 
 def to_module(model: Model) -> Any:
-    """Of a model that the rewrite has made. A shift of the input by a constant is a buffer, which training leaves alone."""
+    """Of a model that the rewrite has made. What is subtracted is a buffer, which training leaves alone."""
     examples = model.trace({port.name: np.zeros(port.least_shape, port.dtype) for port in model.inputs})
     graph, root = torch.fx.Graph(), nn.Module()
     values = {port.name: graph.placeholder(port.name) for port in model.inputs}
@@ -143,7 +143,8 @@ def to_module(model: Model) -> Any:
 
 
 def _add(call: Call, graph: Any, root: Any) -> Any:
-    node, value = call.node, call[0]
+    node = call.node
+    value: Any = call[0]
     if node.op_type == "Add" and _takes_bias(call, root):
         _loaded(getattr(root, value.target), bias=call.constant(1))
         return value
@@ -172,14 +173,14 @@ def _add(call: Call, graph: Any, root: Any) -> Any:
 def _takes_bias(call: Call, root: Any) -> bool:
     """Whether this Add is the bias of the product before it, which nothing else uses."""
     graph: onnx.GraphProto = call.model.proto.graph
-    layer = getattr(root, call[0].target) if getattr(call[0], "op", None) == "call_module" else None
+    layer = getattr(root, getattr(call[0], "target", ""), None)
     uses = [name for node in graph.node for name in node.input] + [value.name for value in graph.output]
     is_vector = isinstance(call[1], np.ndarray) and call.shape_of(1) == call.shape_of(0)[-1:]
     return isinstance(layer, nn.Linear) and layer.bias is None and is_vector and uses.count(call.node.input[0]) == 1
 
 
 def write(model: Model, path: Path, suffix: str) -> None:
-    """A pickle that needs only `torch.nn` if the model is a chain, and otherwise TorchScript. `.pt2` and `.ts` choose."""
+    """A pickle that needs only `torch.nn` if the model is a chain, or else TorchScript. `.pt2` and `.ts` choose."""
     module = to_module(model)
     inputs = tuple(torch.from_numpy(np.zeros(port.least_shape, port.dtype)) for port in model.inputs)
     with path.open("wb") as stream, warnings.catch_warnings(action="ignore"):

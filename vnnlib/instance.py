@@ -178,7 +178,7 @@ class _Binder:
             yield replace(tensor, role=roles[name], onnx_name=name if roles[name] is Role.HIDDEN else None), name
 
     def _input_shape(self, tensor: Tensor, port: Port, model: Model) -> tuple[int, ...]:
-        """Dynamic axes take the declared sizes. Where the ranks differ they are 1, but for a lone one past the first."""
+        """Dynamic axes take the declared sizes. Where ranks differ they are 1, but for a lone one past the first."""
         if port.element_type == onnx.TensorProto.UNDEFINED:
             raise self._query.source.error("unsupported", tensor.at, f"the model's input `{port.name}` is no tensor")
         if port.shape is None:

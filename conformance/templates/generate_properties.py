@@ -14,7 +14,7 @@ def decimal(value: float) -> str:
 
 
 def format_property(data: dict[str, np.ndarray], sample: int) -> str:
-    """The unsafe region: an input of the box for which another class reaches the label, or an output leaves its band."""
+    """The unsafe region: in the box, another class reaches the label, or an output leaves its band."""
     lower, upper, outputs = data["lower"][sample], data["upper"][sample], data["outputs"][sample]
     lines = [f"(declare-const X_{i} Real)" for i in range(len(lower))]
     lines += [f"(declare-const Y_{i} Real)" for i in range(len(outputs))]

@@ -18,6 +18,10 @@ def _ranked(value: Value, rank: int) -> Value:
     return replace(value, shape=shape) if isinstance(value, Tensor) else value.reshape(shape)
 
 
+def first_line(array: Array, axis: int) -> Array:
+    return np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)[:, 0]
+
+
 def together(write: Writer, values: list[Value]) -> tuple[list[Value], Tensor]:
     """The values with one rank and one order of stored axes, and the tensor that sets that order."""
     ranked = [_ranked(value, max(len(each.shape) for each in values)) for value in values]
@@ -66,7 +70,7 @@ def scale(write: Writer, value: Tensor, factor: Array) -> Tensor:
     varying = [axis for axis in range(len(stored)) if (full != full.take([0], axis)).any()]
     [axis, *others] = varying or [1 if len(stored) == 4 else len(stored) - 1]
     if stored and not others and stored[axis] ** 2 <= _SMALL_MATRIX:
-        line = np.moveaxis(full, axis, 0)[(slice(None), *[0] * (len(stored) - 1))]
+        line = first_line(full, axis)
         return along(write, tensor, leader.axes.index(axis), np.diag(line))
     flat, zeros = write.restored(tensor, (1, full.size)), np.zeros(full.size)
     scaled = write.node("BatchNormalization", [flat, full.ravel(), zeros, zeros, zeros + 1], flat.stored, epsilon=0.0)

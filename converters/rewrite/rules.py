@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from vnnkit.converters.rewrite.algebra import add, along, maximum, minimum, scale, select, subtract, together
+from vnnkit.converters.rewrite.algebra import (
+    add,
+    along,
+    first_line,
+    maximum,
+    minimum,
+    scale,
+    select,
+    subtract,
+    together,
+)
 from vnnkit.converters.rewrite.writer import Padding, Tensor, Value, Writer, resized
 from vnnkit.model.model import Array
 from vnnkit.model.nodes import MOVES, RESHAPES, NodeCall, UnsupportedError
@@ -229,7 +239,7 @@ def _selection(call: Call, positions: Array, fill: float) -> Value:
 def _by_axis(positions: Array, shape: tuple[int, ...]) -> list[Array] | None:
     if positions.ndim != len(shape):
         return None
-    lines = [np.moveaxis(positions, axis, 0)[(slice(None), *[0] * (len(shape) - 1))] for axis in range(len(shape))]
+    lines = [first_line(positions, axis) for axis in range(len(shape))]
     chosen = [np.unravel_index(line, shape)[axis] for axis, line in enumerate(lines)]
     return chosen if np.array_equal(np.ravel_multi_index(np.ix_(*chosen), shape), positions) else None
 

@@ -149,4 +149,6 @@ def test_tensorflow(tmp_path, name, form):
 
 @needs_data
 def test_a_published_frozen_graph_is_the_bare_layers_of_its_nnet_twin():
-    assert vnnkit.compare_models(vnnkit.convert(DATA / "nnet" / "TestNetwork2.pb").proto, DATA / "nnet" / "TestNetwork.nnet", bare=True).ok
+    assert vnnkit.compare_models(
+        vnnkit.convert(DATA / "nnet" / "TestNetwork2.pb").proto, DATA / "nnet" / "TestNetwork.nnet", bare=True
+    ).ok

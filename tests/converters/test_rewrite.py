@@ -68,7 +68,8 @@ def test_the_file_is_reproducible_and_self_contained(tmp_path):
     onnx.save(source, tmp_path / "secret.onnx", save_as_external_data=True)
     for name in ("a.onnx", "b.onnx"):
         vnnkit.convert(tmp_path / "secret.onnx", tmp_path / name)
-    assert (data := (tmp_path / "a.onnx").read_bytes()) == (tmp_path / "b.onnx").read_bytes()
+    data = (tmp_path / "a.onnx").read_bytes()
+    assert data == (tmp_path / "b.onnx").read_bytes()
     assert b"secret" not in data
     assert_compliant(onnx.load_from_string(data))
 

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -120,7 +121,7 @@ def test_the_papers_demonstration(page, tmp_path):
         for kind, saved in (
             ("ONNX, with the property", "net.vnnlib"),
             ("PyTorch", "net.pt"),
-            ("A benchmark folder", "Saved net."),
+            ("A benchmark folder", r"Saved net\.(?!\w)"),
         ):
             press(page, "Save")
             page.get_by_label("As", exact=True).click()
@@ -128,7 +129,7 @@ def test_the_papers_demonstration(page, tmp_path):
             enter(page, "Name or path", "net")
             picture(page, "save")
             press(page, "Write")
-            expect(page.get_by_text(saved, exact=saved.startswith("Saved")).first).to_be_visible()
+            expect(page.get_by_text(re.compile(saved))).to_be_visible()
     assert vnnkit.check(tmp_path / "net.vnnlib", tmp_path / "net", networks=tmp_path / "net.onnx").findings == []
     assert vnnkit.compare_models(tmp_path / "net.onnx", tmp_path / "net.pt").ok
     form = vnnkit.read_query(tmp_path / "net.vnnlib").linear_form()

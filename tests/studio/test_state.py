@@ -61,7 +61,9 @@ def test_a_claim_is_the_negation_of_its_query_and_reads_back():
     assert same_meaning(claim.query(), vnnkit.parse_query(expected))
     assert list(map(str, Claim.of(vnnkit.parse_query(expected)).ensured)) == ["Y_0 - Y_1 < 3", "Y_0 >= -3"]
     assert Claim.of(claim.with_label(1).query()).label == 1
-    assert Claim.of(vnnkit.parse_query(text_v1(1, 2, "(>= Y_0 0)", "(>= Y_1 0)"))) is None
+    both = vnnkit.parse_query(text_v1(1, 2, "(>= Y_0 0)", "(>= Y_1 0)"))
+    assert same_meaning(Claim.of(both).query(), both)
+    assert Claim.of(vnnkit.parse_query(text_v1(1, 2, "(>= (* Y_0 Y_1) 0)"))) is None
 
 
 @pytest.mark.parametrize("text", ["X_0", "X_0 <= ", "X_0 X_1 <= 1", "1 <= 2", "0 <= X_0 <= 1", "X_0 = 1", "Z_0 <= 1"])

@@ -7,39 +7,38 @@ import vnnkit
 from support import BENCHMARKS, mlp, needs_data, random_layers, runtime, text_v1
 
 
-def milp_range(layers, lower, upper):
-    """By the usual big-M encoding. The variables are the inputs, and then a value and a switch for each neuron."""
+def encoded(layers, lower, upper):
+    """The usual big-M encoding, with each M from a linear program. Returns the first output's row and the problem."""
     count = len(lower) + 2 * sum(len(bias) for _, bias in layers[:-1])
-    unit, at, rows = np.eye(count), len(lower), []
-    before, low, high, bounds, whole = (
-        unit[:at],
-        np.array(lower, float),
-        np.array(upper, float),
-        list(zip(lower, upper, strict=True)),
-        [0] * at,
-    )
+    unit, at, whole = np.eye(count), len(lower), np.zeros(count)
+    before, low, high, rows = unit[:at], np.zeros(count), np.zeros(count), [(unit[:1] * 0, [0])]
+    low[:at], high[:at] = lower, upper
+
+    def problem():
+        matrix, limits = (np.concatenate(part) for part in zip(*rows, strict=True))
+        return {"constraints": optimize.LinearConstraint(matrix, ub=limits), "bounds": optimize.Bounds(low, high)}
+
     for weights, bias in layers[:-1]:
-        middle, reach, size = weights @ (low + high) / 2 + bias, np.abs(weights) @ (high - low) / 2, len(bias)
-        least, most = np.minimum(middle - reach, 0), np.maximum(middle + reach, 0)
-        value, switch, entering = unit[at : at + size], unit[at + size : at + 2 * size], weights @ before
-        rows += [
-            (entering - value, -bias),
-            (value - entering - least[:, None] * switch, bias - least),
-            (value - most[:, None] * switch, 0 * bias),
-        ]
-        bounds, whole = [*bounds, *((0, m) for m in most), *[(0, 1)] * size], whole + [0] * size + [1] * size
-        before, low, high, at = value, 0 * most, most, at + 2 * size
-    matrix, limits = (np.concatenate(part) for part in zip(*rows, strict=True))
-    problem = {
-        "constraints": optimize.LinearConstraint(matrix, ub=limits),
-        "bounds": optimize.Bounds(*np.transpose(bounds)),
-        "integrality": whole,
-    }
-    return [
-        sign * optimize.milp(sign * (layers[-1][0] @ before)[0], options={"mip_rel_gap": 1e-9}, **problem).fun
-        + layers[-1][1][0]
-        for sign in (1, -1)
-    ]
+        size, entering = len(bias), weights @ before
+        least, most = (
+            sign * np.minimum([optimize.milp(sign * row, **problem()).fun - 1e-6 for row in entering] + sign * bias, 0)
+            for sign in (1, -1)
+        )
+        value, switch = unit[at : at + size], unit[at + size : at + 2 * size]
+        rows += [(entering - value, -bias), (value - entering - least[:, None] * switch, bias - least)]
+        rows += [(value - most[:, None] * switch, 0 * bias)]
+        high[at : at + size], high[at + size : at + 2 * size], whole[at + size : at + 2 * size] = most, 1, 1
+        before, at = value, at + 2 * size
+    return (layers[-1][0] @ before)[0], problem() | {"integrality": whole}
+
+
+def milp_range(layers, lower, upper, parts=1):
+    """Each axis is cut into parts, which makes every problem far easier."""
+    found, step = [], np.subtract(upper, lower) / parts
+    for corner in np.ndindex(*[parts] * len(lower)):
+        row, problem = encoded(layers, lower + corner * step, lower + corner * step + step)
+        found += [sign * optimize.milp(sign * row, options={"mip_rel_gap": 1e-9}, **problem).fun for sign in (1, -1)]
+    return [min(found) + layers[-1][1][0], max(found) + layers[-1][1][0]]
 
 
 @pytest.mark.parametrize("sizes", [(1, 6, 1), (2, 8, 6, 2), (4, 7, 5, 1), (8, 4, 3, 1)])
@@ -79,7 +78,7 @@ def test_the_authors_networks(number):
         for m in ("complete", "mixed", "over-approx")
     ]
     assert [sets[0].ranges[0].lower, sets[0].ranges[0].upper] == pytest.approx(
-        milp_range(layers, [0, -50, 0], [50, 50, 150]), abs=1e-4
+        milp_range(layers, [0, -50, 0], [50, 50, 150], parts=4 if number else 1), abs=1e-4
     )
     for x in np.random.default_rng(0).uniform([0, -50, 0], [50, 50, 150], (20, 3)):
         assert all(each.contains(runtime(proto)(x)) for each in sets)

@@ -56,7 +56,7 @@ def flat(lists: list[list[float]] | None) -> list[float] | None:
     return None if lists is None else [value for values in lists for value in values]
 
 
-def add_networks(parser: Parser, required: bool = False) -> None:
+def add_networks(parser: Any, required: bool = False) -> None:
     help = "the ONNX model; give one for each network of the query, by name"
     parser.add_argument("--network", action="append", metavar="[NAME=]MODEL", required=required, help=help)
 

@@ -85,7 +85,7 @@ def plural(count: int, noun: str) -> str:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[..., None]]:
-    """Gives a function of the steps done, their total and a remark. Without a terminal, it prints a line now and then."""
+    """Gives a function of the steps done, their total and a remark. Off a terminal, it prints now and then."""
     if not sys.stderr.isatty():
         last = time.monotonic()
 

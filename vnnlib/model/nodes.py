@@ -135,7 +135,7 @@ class NodeCall(Generic[V]):
 
     def refuse_training(self) -> None:
         if self.node.op_type == "Dropout":
-            training = self.given(2) and self.constant(2).any()
+            training = self.given(2) and bool(self.constant(2).any())
         else:
             training = self.attribute("training_mode", 0) or len([name for name in self.node.output if name]) > 1
         if training:

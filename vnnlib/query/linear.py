@@ -84,7 +84,7 @@ class LinearForm:
     """The query holds where some alternative does. Index or iterate for dense arrays.
 
     In bulk: alternative `a` has box `box_of[a]` and rows `row_starts[a]` to `row_starts[a + 1]`. Row `r` has the
-    entries `entry_starts[r]` to `entry_starts[r + 1]` of `variables` and `coefficients`. Numbers are the nearest floats.
+    entries `entry_starts[r]` to `entry_starts[r + 1]` of `variables` and `coefficients`. Numbers are rounded to floats.
     """
 
     input_count: int
@@ -114,7 +114,7 @@ class LinearForm:
         np.add.at(matrix, (rows, self.variables[entries]), self.coefficients[entries])
         box, boxes = self.box_of[index], self.boxes
         return Alternative(
-            *(side[box] for side in (boxes.lower, boxes.upper, boxes.lower_strict, boxes.upper_strict)),
+            **{name: side[box] for name, side in vars(boxes).items()},
             input_matrix=matrix[:, : self.input_count],
             output_matrix=matrix[:, self.input_count :],
             rhs=self.rhs[first:last],
@@ -183,7 +183,7 @@ def read_vnnlib_simple(
         counts = f"{form.input_count} inputs and {form.output_count} outputs, not {num_inputs} and {num_outputs}"
         raise query.source.error("count-mismatch", None, f"the query declares {counts}")
     merged: dict[bytes, tuple[list[list[float]], list[tuple[Array, Array]]]] = {}
-    for index in np.flatnonzero(~empty[form.box_of]):
+    for index in np.flatnonzero(~empty[form.box_of]).tolist():
         each = form[index]
         box = np.column_stack([each.lower, each.upper])
         if (key := box.tobytes()) not in merged:

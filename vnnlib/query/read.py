@@ -33,7 +33,7 @@ def from_source(source: Source, fast: bool = True) -> Query:
 
 
 class Inspection(NamedTuple):
-    """`query` is there if the text has one meaning. `declared` has its networks, if no fault lies before the assertions."""
+    """`query` is there if the text has one meaning, and `declared` has its networks if their text has no fault."""
 
     query: Query | None
     findings: list[Finding]

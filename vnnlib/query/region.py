@@ -12,7 +12,7 @@ from vnnkit.query.affine import Affine, difference
 from vnnkit.query.linear import split_boxes
 from vnnkit.query.normal import count_alternatives, normal_form
 from vnnkit.query.transform import split_conditions
-from vnnkit.query.tree import Array, Compare, Formula, Query, Table, Variable, conjuncts, walk
+from vnnkit.query.tree import Array, Compare, Formula, Node, Query, Table, Variable, conjuncts, walk
 
 _MOST_ALTERNATIVES = 200_000
 _MOST_FOR_Z3 = 500
@@ -26,7 +26,7 @@ def affordable(formulas: Sequence[Formula], most: int) -> tuple[list[Formula], l
     """
     taken: list[Formula] = []
     left: list[Formula] = []
-    product, counts = 1, {}
+    product, counts = 1, dict[Node, int]()
     for formula in sorted(conjuncts(formulas), key=lambda formula: not isinstance(formula, Table)):
         count = count_alternatives(formula, counts)
         is_flat = product == 1 and (isinstance(formula, Table) or count <= len(getattr(formula, "operands", ())))
@@ -101,7 +101,9 @@ def _for_z3(conditions: Sequence[Formula]) -> tuple[Any, list[Any], Any]:
 def linear_rows(formula: Formula) -> list[Affine]:
     """Terms that the formula keeps at or below zero."""
     if isinstance(formula, Table) and not formula.disjunctive:
-        return [row for at in np.flatnonzero(formula.right >= 0) for row in linear_rows(formula.comparison(at))]
+        return [
+            row for at in np.flatnonzero(formula.right >= 0).tolist() for row in linear_rows(formula.comparison(at))
+        ]
     try:
         if not isinstance(formula, Compare) or (linear := difference(formula)) is None:
             return []

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
-from lark import Lark, Token, Tree
+from lark import Lark, Token
 from lark.exceptions import UnexpectedToken
 from lark.lexer import Lexer
 
@@ -14,7 +14,15 @@ from vnnkit import spec
 from vnnkit.diagnostics import Finding, Source
 from vnnkit.query.scan import Scanner
 
-Syntax = Tree[Any]
+
+class Syntax(Protocol):
+    """A parse tree. The grammar says which of its children are tokens, and which are trees."""
+
+    data: str
+    children: list[Any]
+
+    def iter_subtrees_topdown(self) -> Iterator[Any]: ...
+
 
 _GAP = rb"(?:[ \t\r\n]++|;[^\r\n]*+)*+"
 _WORD = {
@@ -149,7 +157,7 @@ class Parser:
 
     def _parse(self, tokens: list[Token]) -> Syntax | None:
         try:
-            return self._language.parser.parse(tokens)  # type: ignore[arg-type]
+            return self._language.parser.parse(tokens)
         except UnexpectedToken as fault:
             place = next((i for i, token in enumerate(tokens) if token is fault.token), len(tokens) - 1)
             self._explain(tokens, place, fault.accepts)

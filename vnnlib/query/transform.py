@@ -87,7 +87,9 @@ def substituted(query: Query, mapping: Array) -> Query:
             return replace(node, left=mapping[node.left], right=np.where(node.right < 0, -1, mapping[node.right]))
         if isinstance(node, Compare):
             return replace(node, left=parts[0], right=parts[1])
-        return replace(node, operands=tuple(parts)) if isinstance(node, Arithmetic | And | Or) else node
+        if isinstance(node, Arithmetic):
+            return Arithmetic(node.operator, tuple(parts))
+        return replace(node, operands=tuple(parts)) if isinstance(node, And | Or) else node
 
     done: dict[Node, Any] = {}
     return replace(query, assertions=tuple(fold(formula, combine, done=done) for formula in query.assertions))

@@ -1,5 +1,6 @@
 """The network as a graph, with the property attached to its ends."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from nicegui import ui
 from vnnkit import spec
 from vnnkit.studio.session import Session, State
 
-_ROW, _COLUMN, _NODE = 76, 220, (176, 46)
+_ROW, _COLUMN, _NODE = 76, 196, (176, 46)
 _LINES, _LETTERS = 6, 34
 ASSUMED, ENSURED = "\0assumed", "\0ensured"
 COLOURS = dict(
@@ -35,8 +36,8 @@ def _box(
 ) -> dict[str, Any]:
     lines = lines if len(lines) <= _LINES else [*lines[: _LINES - 1], f"and {len(lines) - _LINES + 1} more"]
     rich = {
-        "title": {"fontWeight": 600, "fontSize": 13, "color": colour, "lineHeight": 18},
-        "line": {"fontSize": 11.5, "color": "#475569", "lineHeight": 16},
+        "title": {"fontFamily": "Roboto", "fontWeight": 600, "fontSize": 13, "color": colour, "lineHeight": 18},
+        "line": {"fontFamily": "Roboto", "fontSize": 12, "color": "#475569", "lineHeight": 16},
     }
     text = "\n".join([f"{{title|{_plain(title)}}}", *(f"{{line|{_plain(line)}}}" for line in lines)])
     style = {
@@ -45,25 +46,33 @@ def _box(
         "borderWidth": 3 if chosen else 1.2,
         "borderType": "dashed" if dashed else "solid",
     }
+    width, height = _NODE[0], _NODE[1] + 16 * (len(lines) - 1)
+    # A square symbol that is stretched would stretch its border too.
+    outline = f"M8 0H{width - 8}q8 0 8 8V{height - 8}q0 8 -8 8H8q-8 0 -8 -8V8q0 -8 8 -8Z"
     return {
-        "symbolSize": [_NODE[0], _NODE[1] + 16 * (len(lines) - 1)],
+        "symbol": f"path://{outline}",
+        "symbolKeepAspect": True,
+        "symbolSize": width,
         "itemStyle": style,
         "label": {"formatter": text, "rich": rich},
     }
 
 
 def _places(state: State) -> dict[str, tuple[float, int]]:
-    """Each tensor below all that it uses. A layer that a connection bypasses steps aside."""
+    """Each tensor below all that it uses, in the first lane that no earlier connection still runs down."""
     design = state.design
-    depths = dict.fromkeys(design.inputs, 0)
-    for node in design.nodes:
-        depths |= dict.fromkeys(node.output, 1 + max((depths.get(name, 0) for name in node.input), default=0))
-    spans = {(name, depths[node.output[0]]) for node in design.nodes for name in node.input if name in depths}
-    rows: dict[int, list[str]] = {}
-    for name in [*design.inputs, *(node.output[0] for node in design.nodes)]:
-        rows.setdefault(depths[name], []).append(name)
-    bypassed = {depth for name, end in spans for depth in range(depths[name] + 1, end)}
-    return {name: (at + 0.6 * (depth in bypassed), depth) for depth, row in rows.items() for at, name in enumerate(row)}
+    steps = [(name, []) for name in design.inputs] + [(node.output[0], list(node.input)) for node in design.nodes]
+    firsts = {name: node.output[0] for node in design.nodes for name in node.output}
+    depths, last_use = dict[str, int](), dict[str, int]()
+    for name, operands in steps:
+        sources = [source for each in operands if (source := firsts.get(each, each)) in depths]
+        depths[name] = 1 + max((depths[source] for source in sources), default=-1)
+        last_use |= {source: max(last_use.get(source, 0), depths[name]) for source in sources}
+    places, busy_until = {}, dict[int, int]()
+    for name in sorted(depths, key=lambda name: (depths[name], -last_use.get(name, 0))):
+        lane = next(lane for lane in itertools.count() if busy_until.get(lane, 0) <= depths[name])
+        places[name], busy_until[lane] = (float(lane), depths[name]), last_use.get(name, depths[name] + 1)
+    return places
 
 
 def _boxes(session: Session, places: dict[str, tuple[float, int]]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -86,7 +95,7 @@ def _boxes(session: Session, places: dict[str, tuple[float, int]]) -> Iterator[t
         title = "⚠ " * (name in design.faults) + node.op_type + " → output" * (name in design.outputs)
         yield name, _box(title, [shape_text(design.shapes.get(name))], colour, fill, name == session.selected)
     if state.text.strip():
-        summaries = state.claim.summaries() if state.claim else (["see the text"], ["see the text"])
+        summaries = state.claim.summaries() if state.claim else (["what the text says"], ["what the text says"])
         ends = (next(iter(design.inputs)), design.outputs[0])
         for key, title, lines, end in zip(
             (ASSUMED, ENSURED), ("For inputs with", "It must hold that"), summaries, ends, strict=True
@@ -104,7 +113,7 @@ def _graph(session: Session) -> tuple[list[str], dict[str, Any]]:
         {"name": numbers[name], "x": places[name][0] * _COLUMN, "y": places[name][1] * _ROW, **box}
         for name, box in boxes.items()
     ]
-    links = [
+    links: list[dict[str, Any]] = [
         {"source": owners[name], "target": numbers[node.output[0]]}
         for node in design.nodes
         for name in dict.fromkeys(node.input)

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from vnnkit.diagnostics import VnnkitError, error
-from vnnkit.query.builder import Condition, Property, all_of
+from vnnkit.query.builder import Condition, Property, all_of, any_of
 from vnnkit.query.tree import Array, Query
 
 _TERM = re.compile(
@@ -54,7 +54,8 @@ class Inequality:
             f"{'-' if sign * f < 0 else '+'} {'' if abs(f) == 1 else f'{number(abs(f))}*'}{letter}_{index}"
             for letter, index, f in ordered
         )
-        return f"{' '.join(words).removeprefix('+ ')} {'<' if sign > 0 else '>'}{'' if self.strict else '='} {number(sign * self.limit)}"
+        relation = ("<" if sign > 0 else ">") + "=" * (not self.strict)
+        return f"{' '.join(words).removeprefix('+ ')} {relation} {number(sign * self.limit)}"
 
     def condition(self, space: Property) -> Condition:
         tensors = {"X": space.x, "Y": space.y}
@@ -68,7 +69,7 @@ class Inequality:
             operator.add,
             (tensors[letter][index] * f if f != 1 else tensors[letter][index] for letter, index, f in self.terms),
         )
-        return total < self.limit if self.strict else total <= self.limit  # type: ignore[no-any-return]
+        return total < self.limit if self.strict else total <= self.limit
 
 
 def number(value: float) -> str:
@@ -77,13 +78,14 @@ def number(value: float) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Claim:
-    """For all inputs within the box that meet `assumed`, all of `ensured` hold."""
+    """For all inputs within the box that meet `assumed`, all of `ensured` hold or, with `either`, at least one does."""
 
     lower: Array
     upper: Array
     outputs: int
     assumed: tuple[Inequality, ...] = ()
     ensured: tuple[Inequality, ...] = ()
+    either: bool = False
 
     @staticmethod
     def blank(inputs: int, outputs: int) -> Claim:
@@ -110,7 +112,7 @@ class Claim:
             listed = [Inequality((*_terms("X", x), *_terms("Y", y)), limit, strict) for x, y, limit, strict in rows]
             unsafe = [row for row in listed if any(letter == "Y" for letter, *_ in row.terms)]
             shared.add(tuple(row for row in listed if row not in unsafe))
-            if len(unsafe) != 1 and (unsafe or len(form) > 1):
+            if len(unsafe) != 1 and len(form) > 1:
                 return None
             ensured += [
                 Inequality(tuple((*term[:2], -term[2]) for term in row.terms), -row.limit, not row.strict)
@@ -118,7 +120,9 @@ class Claim:
             ]
         if len(shared) > 1 or not all(row.terms for row in next(iter(shared))):
             return None
-        return Claim(form[0].lower, form[0].upper, form.output_count, shared.pop(), tuple(ensured))
+        return Claim(
+            form[0].lower, form[0].upper, form.output_count, shared.pop(), tuple(ensured), len(ensured) > len(form)
+        )
 
     def query(self) -> Query:
         space = Property(len(self.lower), self.outputs)
@@ -128,7 +132,11 @@ class Claim:
             if (below & above).all()
             else [space.x[below] >= self.lower[below], space.x[above] <= self.upper[above]]
         )
-        wanted = [~all_of(*(row.condition(space) for row in self.ensured))] if self.ensured else []
+        wanted = (
+            [~(any_of if self.either else all_of)(*(row.condition(space) for row in self.ensured))]
+            if self.ensured
+            else []
+        )
         return space.find(*box, *(row.condition(space) for row in self.assumed), *wanted)
 
     def output_bound(self, index: int, sign: int) -> float | None:
@@ -149,13 +157,15 @@ class Claim:
         return tuple(Inequality(tuple(sorted([("Y", other, 1.0), ("Y", label, -1.0)])), 0.0, True) for other in others)
 
     def with_label(self, label: int) -> Claim:
-        return replace(self, ensured=self._on_top(label))
+        return replace(self, ensured=self._on_top(label), either=False)
 
     @property
     def label(self) -> int | None:
         """The class that must stay on top, if that is the whole claim."""
         label = next((index for row in self.ensured[:1] for _, index, factor in row.terms if factor < 0), None)
-        return label if label is not None and set(self.ensured) == set(self._on_top(label)) else None
+        return (
+            label if label is not None and not self.either and set(self.ensured) == set(self._on_top(label)) else None
+        )
 
     def summaries(self) -> tuple[list[str], list[str]]:
         """Lines on the inputs, and on the outputs."""
@@ -170,6 +180,7 @@ class Claim:
             else [f"a box on {len(ends):,} inputs", f"at most {(self.upper - self.lower).max():.3g} wide"]
         )
         ensured = list(map(str, self.ensured)) if self.label is None else [f"class {self.label} stays on top"]
+        ensured = [f"{'or ' * (self.either and at > 0)}{line}" for at, line in enumerate(ensured)]
         return [*box, *map(str, self.assumed)], ensured
 
 

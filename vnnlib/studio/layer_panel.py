@@ -1,6 +1,7 @@
 """The palette of operators, and the settings of the chosen layer."""
 
 from functools import partial
+from typing import Any
 
 from nicegui import ui
 
@@ -15,9 +16,8 @@ from vnnkit.studio.widgets import button, follow, heading, note
 def build_palette(session: Session) -> None:
     def add(kind: str) -> None:
         design = session.state.design
-        design, session.selected = design.added(
-            kind, session.selected if session.selected in design.shapes else design.outputs[0]
-        )  # type: ignore[arg-type]
+        after = session.selected if session.selected in design.shapes else None
+        design, session.selected = design.added(kind, after or design.outputs[0])
         session.change(design=design)
         session.forms["tab"] = "Layer"
 
@@ -39,7 +39,7 @@ def _draw(session: Session) -> None:
     if session.selected and (node := design.node(session.selected)) is not None:
         _draw_layer(session, session.selected, node.op_type)
         return
-    name = session.selected if session.selected in design.inputs else next(iter(design.inputs))
+    name = next((each for each in design.inputs if each == session.selected), next(iter(design.inputs)))
 
     def reshape() -> None:
         sizes = layers.read_numbers("shape", field.value, [1])
@@ -55,9 +55,7 @@ def _draw(session: Session) -> None:
         .classes("w-full")
     )
     field.on("change", lambda: session.attempt(reshape))
-    note(
-        "Choose an operator on the left to add it after the chosen layer, or else at the end. Drag to pan, and scroll to zoom."
-    )
+    note("An operator on the left is added after the chosen layer, or at the end. Drag to pan, scroll to zoom.")
     if design.faults:
         ui.label(f"{len(design.faults)} of the {len(design.nodes)} layers are marked.").classes("finding error")
         button(
@@ -86,7 +84,7 @@ def _draw_layer(session: Session, name: str, kind: str) -> None:
     for key, text in layers.settings_of(node, design.weights, len(entering or ())).items():
         if key == layers.OTHER:
             choices = list(dict.fromkeys([layers.OWN_WEIGHTS, *design.before(name), text]))
-            field = ui.select(
+            field: Any = ui.select(
                 choices, label="with", value=text, on_change=lambda event, key=key: edit(key, event.value)
             )
         else:

@@ -95,7 +95,7 @@ def new_layer(
     kind: str, name: str, source: str, shape: Shape, dtype: Any, opset: int
 ) -> tuple[onnx.NodeProto, dict[str, Array]]:
     """Its weights have only their number of outputs right; `refitted` does the rest."""
-    attributes = _defaults(kind, len(shape)) | ({"transB": 1} if kind == "Gemm" else {})
+    attributes: dict[str, Any] = _defaults(kind, len(shape)) | ({"transB": 1} if kind == "Gemm" else {})
     operands = {
         "Gemm": [np.zeros((10, 0), dtype), np.zeros(10, dtype)],
         "MatMul": [np.zeros((0, 10), dtype)],

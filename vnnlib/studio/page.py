@@ -123,7 +123,7 @@ def _save_dialog(session: Session) -> Any:
             kind = entry(session, "As", "onnx", ui.select, options=KINDS)
             version = entry(session, "VNN-LIB version", "2.0", ui.select, options=["1.0", "2.0"])
         stem = entry(session, "Name or path", "").classes("w-full basis-auto")
-        note(f"A name is relative to {Path.cwd()}.")
+        note("A name is relative to the folder in which the studio was started.")
         replacing = ui.checkbox("Replace files that exist")
-        button("Write", session, lambda: (session.start("Saving", save), dialog.close()))
+        button("Write", session, lambda: session.start("Saving", save)).on_click(dialog.close)
     return dialog

@@ -86,7 +86,7 @@ def _box(session: Session) -> None:
     for title, letter, count in (
         ("For inputs within", "X", len(claim.lower)),
         ("The outputs must stay within", "Y", claim.outputs),
-    ):
+    )[: 2 - claim.either]:
         heading(title)
         with ui.grid(columns="1fr auto 1fr").classes("w-full items-center gap-2"):
             for indices in [range(at, at + 1) for at in range(count)] if count <= _MOST_ROWS else [range(count)]:
@@ -106,16 +106,17 @@ def _box(session: Session) -> None:
 
 
 def _polyhedral(session: Session) -> None:
+    def keep(side: str, rows: Any) -> None:
+        session.claim(replace(_claim(session), **{side: rows}))
+
     def add(side: str, field: Any) -> None:
         row = Inequality.parse(field.value)
         if (side == "ensured") != any(letter == "Y" for letter, *_ in row.terms):
             raise error("bad-argument", "a condition on inputs has only X, and what must hold has a Y")
-        session.claim(replace(_claim(session), **{side: (*getattr(_claim(session), side), row)}))
+        keep(side, (*getattr(_claim(session), side), row))
 
     def remove(side: str, row: Inequality) -> None:
-        session.claim(
-            replace(_claim(session), **{side: tuple(each for each in getattr(_claim(session), side) if each != row)})
-        )
+        keep(side, tuple(each for each in getattr(_claim(session), side) if each != row))
 
     for side, title, example in (
         ("assumed", "For inputs in the box with", "1.5*X_1 - X_2 <= -5"),
@@ -134,6 +135,8 @@ def _polyhedral(session: Session) -> None:
             .classes("w-full mono")
         )
         field.on("keydown.enter", lambda side=side, field=field: session.attempt(partial(add, side, field)))
+    if len(_claim(session).ensured) > 1:
+        ui.checkbox("One of these is enough", value=_claim(session).either, on_change=lambda e: keep("either", e.value))
 
 
 def _classes(session: Session) -> None:

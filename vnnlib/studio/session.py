@@ -65,7 +65,7 @@ class State:
         query, (inputs, outputs) = self._inspection[0], self.design.sizes
         if not self.text.strip():
             return Claim.blank(inputs, outputs) if outputs else None
-        claim = query and Claim.of(query)
+        claim = Claim.of(query) if query else None
         # A claim on inputs alone follows the network as its outputs change.
         return replace(claim, outputs=outputs) if claim and outputs and not claim.ensured else claim
 

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def _show_result(session: Session, kind: str, draw: Callable[[Any], None]) -> No
         )
         return result if is_current else None
 
-    follow(lambda: id(current()), lambda: current() and draw(current()))
+    follow(lambda: id(current()), lambda: draw(result) if (result := current()) else None)
 
 
 def build_train_panel(session: Session) -> None:
@@ -149,7 +150,9 @@ def _draw_verdict(verdict: Any) -> None:
     with ui.column().classes(f"verdict {style} gap-0"):
         ui.label(title).classes("title")
         ui.label(words)
-        note(f"{verdict.answer}, after {verdict.seconds:.2f} s: {verdict.meaning}")
+        note(
+            f"{verdict.answer}, after {verdict.seconds:.2f} s" + f": {verdict.meaning}" * (not isinstance(verdict, Sat))
+        )
     for warning in verdict.warnings:
         ui.label(warning.message).classes("finding warning")
     if isinstance(verdict, Sat):
@@ -178,10 +181,8 @@ def _draw_witness(witness: CheckedWitness) -> None:
             continue
         lower, upper = (side[tensor.span] for side in hull)
         if np.isfinite(upper - lower).all() and image_shape(witness.shapes[tensor.name]):
-            shaped = [each.reshape(witness.shapes[tensor.name]) for each in (values, (lower + upper) / 2)]
-            ui.image(_picture(lambda stream, shaped=shaped: plot_witness(*shaped, stream))).props(
-                "alt=Witness no-transition"
-            )  # type: ignore[misc]
+            image, centre = (each.reshape(witness.shapes[tensor.name]) for each in (values, (lower + upper) / 2))
+            ui.image(_picture(partial(plot_witness, image, centre))).props("alt=Witness no-transition")
         else:
             rows = [
                 [name, *(f"{each:.7g}" for each in numbers)]

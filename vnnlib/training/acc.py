@@ -17,7 +17,7 @@ from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, new_folder, plain_name, write_bytes, write_text
 from vnnkit.query.builder import Property
 from vnnkit.query.tree import Array, Query
-from vnnkit.training.recipe import Recipe
+from vnnkit.training.recipe import Recipe, Training
 from vnnkit.training.train import train
 from vnnkit.verifier.verify import verify
 
@@ -131,7 +131,7 @@ def acc(
     plan = replace(plan, seed=seed)
     with new_folder(output) as folder:
         if networks:
-            models, errors = dict(_given(networks)), {}
+            models, errors = dict(_given(networks)), dict[str, float]()
         else:
             inputs = np.random.default_rng(seed).uniform(LOWER, UPPER, (samples, 3))
             goals = [query for name, query in queries.items() if prove and not name.endswith("eps0")]
@@ -162,7 +162,7 @@ def _given(paths: Sequence[PathLike]) -> Iterator[tuple[str, onnx.ModelProto]]:
 def _trained(
     data: Any, plan: Recipe, goals: list[Query], progress: Any
 ) -> tuple[dict[str, onnx.ModelProto], dict[str, float]]:
-    results = {}
+    results: dict[str, Training] = {}
     for name, sizes in LAYERS.items():
         done = train(
             data,

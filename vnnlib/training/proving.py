@@ -80,12 +80,12 @@ class _Threat:
 
 def _threats(query: Query, learner: Learner, spread: Any) -> list[_Threat]:
     form = query.linear_form()
-    alternatives = [form[index] for index in np.flatnonzero(~form.boxes.empty()[form.box_of])]
+    alternatives = [form[index] for index in np.flatnonzero(~form.boxes.empty()[form.box_of]).tolist()]
     plain = len(query.tensors) == 2 and query.tensors[1].role is Role.OUTPUT and len(alternatives) <= _MOST_ALTERNATIVES
     if not plain or not all(
         np.isfinite(each.upper - each.lower).all() and each.output_matrix.any() for each in alternatives
     ):
-        message = f"training needs one network, bounded inputs, and conditions on outputs in at most {_MOST_ALTERNATIVES} alternatives"
+        message = f"training needs one network, bounded inputs, and at most {_MOST_ALTERNATIVES} conditions on outputs"
         raise error("unsupported", message, query.source.name)
     return [_Threat(each, learner, spread) for each in alternatives]
 

@@ -124,7 +124,8 @@ def _general(comparison: Compare, lowered: Variables) -> tuple[Value, float]:
         raise lowered.instance.query.source.error("unsupported", comparison.at, str(fault)) from None
     limit = -np.nextafter(0.0, 1.0) if comparison.relation == "<" else 0.0
     if linear is not None and not linear.coefficients:
-        return np.array([np.sign(linear.constant) - 0.5 * (comparison.relation == "<=")], float) + 0.25, 0.0
+        holds = linear.constant < 0 or (linear.constant == 0 and comparison.relation == "<=")
+        return np.array([-1.0 if holds else 1.0]), 0.0
     if linear is not None:
         factors = [*linear.coefficients.values(), linear.constant]
         total = build.total(lowered.view[np.array([list(linear.coefficients)])], np.array(factors[:-1], float))

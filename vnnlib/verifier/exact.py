@@ -33,6 +33,7 @@ from vnnkit.verifier.engine.problem import Leaf
 from vnnkit.verifier.variables import Variables, type_of
 
 _MOST_PRODUCTS = 20_000_000
+_LARGEST = Fraction(10**300)
 _MARGINS = (1e-2, 1e-4, 1e-6)
 _fractions = np.frompyfunc(Fraction, 1, 1)
 
@@ -53,7 +54,7 @@ def solutions(
         solvable, model = network.smt.solve([*facts, *network.facts], seconds())
         if solvable:
             values = [Smt.value(model, unknown) for unknown in network.inputs]
-            yield np.array([float(min(max(value, -1e300), 1e300)) for value in values])
+            yield np.array([float(min(max(value, -_LARGEST), _LARGEST)) for value in values])
         elif not margin:
             if solvable is None:
                 raise InexactError
@@ -62,9 +63,11 @@ def solutions(
 
 def _overlapping(cases: Cases, leaf: Leaf, lowered: Variables) -> Formula:
     lower, upper = cases.lower[:, lowered.inputs], cases.upper[:, lowered.inputs]
-    overlaps = ((lower <= leaf.upper.T) & (upper >= leaf.lower.T)).all(axis=1)[cases.box_of]
+    overlaps = np.asarray(((lower <= leaf.upper.T) & (upper >= leaf.lower.T)).all(axis=1))[cases.box_of]
     form = cases.form
-    alternatives = (all_of(map(form.inequalities.exact, form.alternatives[case])) for case in np.flatnonzero(overlaps))
+    alternatives = (
+        all_of(map(form.inequalities.exact, form.alternatives[case])) for case in np.flatnonzero(overlaps).tolist()
+    )
     return all_of([*map(form.inequalities.exact, form.common), any_of(alternatives)])
 
 

@@ -32,13 +32,15 @@ class Star:
 
     def mapped(self, matrix: ArrayLike, shift: ArrayLike = 0.0) -> "Star":
         """The points `matrix @ x + shift`."""
-        return Star(matrix @ self.centre + shift, matrix @ self.basis, self.matrix, self.limits, self.lower, self.upper)
+        return Star(
+            np.add(matrix @ self.centre, shift), matrix @ self.basis, self.matrix, self.limits, self.lower, self.upper
+        )
 
     def cut(self, matrix: ArrayLike, limits: ArrayLike) -> "Star":
         """The points with `matrix @ x <= limits`."""
         rows, room = (
             np.vstack([self.matrix, matrix @ self.basis]),
-            np.append(self.limits, limits - matrix @ self.centre),
+            np.append(self.limits, np.subtract(limits, matrix @ self.centre)),
         )
         return Star(self.centre, self.basis, rows, room, self.lower, self.upper)
 
@@ -57,7 +59,7 @@ class Star:
         return not self.cut(np.vstack([chosen, -chosen]), np.concatenate([target, -target]) + tolerance).is_empty()
 
     def minima(self, directions: ArrayLike) -> list[tuple[float, Array | None]]:
-        """For each row, a lower bound on `row @ x` that is infinite if the star is empty, and a point that reaches it."""
+        """For each row, a lower bound on `row @ x`, infinite if the star is empty, and a point that reaches it."""
         program = LinearProgram(self.lower, self.upper)
         return [self._minimum(program, direction) for direction in np.atleast_2d(directions)]
 

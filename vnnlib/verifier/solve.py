@@ -19,6 +19,7 @@ from vnnkit.verifier.variables import Variables, representatives
 from vnnkit.verifier.verdict import Sat, Unknown, Unsat, Verdict
 
 _MOST_ALTERNATIVES, _MOST_BOX_CELLS = 20_000, 20_000_000
+_FEW_ALTERNATIVES = 16
 _ROUNDING_MARGIN = 2.0
 
 
@@ -46,6 +47,9 @@ class _Solver:
     def verdict(self) -> Verdict:
         query = self._query
         taken, others = affordable(query.assertions, self._most)
+        if others:
+            # The cases will be searched again for every option that is tried.
+            taken, others = affordable(query.assertions, min(self._most, _FEW_ALTERNATIVES))
         cases = cases_of(self._instance, query, taken)
         self._box = cases.lower.min(axis=0, initial=np.inf), cases.upper.max(axis=0, initial=-np.inf)
         if query.is_real:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vnnkit.instance import Instance
-from vnnkit.query.tree import Array, Compare, Query, Role, Table, Variable, conjuncts
+from vnnkit.query.tree import Array, Compare, Formula, Query, Role, Table, Variable, conjuncts
 from vnnkit.verifier.engine.graph import Graph
 from vnnkit.verifier.lowering.builder import Builder, Value, View, whole
 from vnnkit.verifier.lowering.network import lower_network
@@ -38,8 +38,10 @@ def _equated(query: Query) -> Iterator[tuple[int, int]]:
     """Pairs that are asserted equal, or each at most the other."""
     seen = set()
     for formula in conjuncts(query.assertions):
-        paired = isinstance(formula, Table) and not formula.disjunctive
-        for each in map(formula.comparison, np.flatnonzero(formula.right >= 0)) if paired else [formula]:  # type: ignore[union-attr]
+        listed: list[Formula] = [formula]
+        if isinstance(formula, Table) and not formula.disjunctive:
+            listed = list(map(formula.comparison, np.flatnonzero(formula.right >= 0).tolist()))
+        for each in listed:
             if isinstance(each, Compare) and isinstance(each.left, Variable) and isinstance(each.right, Variable):
                 pair = (each.left.index, each.right.index)
                 seen |= {"<=": {pair}, ">=": {pair[::-1]}, "==": {pair, pair[::-1]}}.get(each.relation, set())

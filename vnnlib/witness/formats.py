@@ -121,8 +121,8 @@ def _read_blocks(source: Source, start: int, instance: Instance) -> Assignment:
         if name not in tensors or name in assignment.values:
             fault = "is given twice" if name in tensors else "is not a tensor of the query"
             raise source.error("malformed-witness", line.start(), f"{name} {fault}")
-        if fault := _misfit(tensors[name], header[2].decode().lower(), shape):
-            raise source.error("malformed-witness", line.start(), fault)
+        if misfit := _misfit(tensors[name], header[2].decode().lower(), shape):
+            raise source.error("malformed-witness", line.start(), misfit)
         values = lines[position + 1 : position + 1 + math.prod(shape)]
         if len(values) < math.prod(shape):
             raise source.error("malformed-witness", line.start(), f"{name} has only {len(values)} of its values")
@@ -161,7 +161,7 @@ def read_serialised(folder: PathLike, query: Query) -> Assignment:
 
 
 def write_serialised(folder: PathLike, values: Mapping[str, Array]) -> None:
-    for name, array in values.items():
+    for name in values:
         if Path(name).name != name:
             raise error("unwritable", f"the tensor `{name}` cannot give its name to a file", folder)
     for name, array in values.items():

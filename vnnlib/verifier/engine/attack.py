@@ -1,10 +1,10 @@
 """Looking for solutions by sampling and by following gradients."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vnnkit.verifier.engine.graph import Unary
+from vnnkit.verifier.engine.graph import Node, Unary
 from vnnkit.verifier.engine.problem import FEW_INPUTS, Problem, Referee
 from vnnkit.verifier.engine.rounding import Array
 from vnnkit.verifier.engine.threads import pieces
@@ -40,7 +40,7 @@ class _Attack:
     def __init__(self, problem: Problem, referee: Referee, seed: int = 0) -> None:
         self._problem, self._referee = problem, referee
         self._random = np.random.default_rng(seed)
-        self._dtype = np.float32 if problem.graph.cost > 500 else np.float64
+        self._dtype: Any = np.float32 if problem.graph.cost > 500 else np.float64
         self._lower = np.where(np.isfinite(problem.lower), problem.lower, np.minimum(problem.upper, 0) - _FAR)
         self._upper = np.where(np.isfinite(problem.upper), problem.upper, np.maximum(problem.lower, 0) + _FAR)
         self._scale: Array = np.ones((problem.graph.output.size, 1), self._dtype)
@@ -103,7 +103,7 @@ class _Attack:
             self._offer(points, cases, np.where(worst < best, worst, np.inf))
             best = np.fmin(best, worst)
             if not step:
-                blurs = {
+                blurs: dict[Node, Array] = {
                     node: values[node.source].std(axis=1, keepdims=True) + 1e-20
                     for node in graph.nodes
                     if isinstance(node, Unary) and node.activation.cut

@@ -116,7 +116,7 @@ class Branching:
         batch = Batch(regions, dual.parameters, bound).take(left)
         self._try(dual.corner()[:, left], batch.regions)
         scores = self._scores(dual, regions)[:, left]
-        is_leaf = ~(scores > 0).any(axis=0)
+        is_leaf = ~(scores > 0).max(axis=0, initial=False)
         for column in np.flatnonzero(is_leaf):
             self._finish(batch.regions.take(slice(column, column + 1)))
         if is_leaf.all():

@@ -1,4 +1,4 @@
-"""What is left of a network on a box, once its linear neurons are folded away, and the check that proves bounds on it."""
+"""What is left of a network on a box, without its linear neurons, and the check that proves bounds on it."""
 
 from __future__ import annotations
 

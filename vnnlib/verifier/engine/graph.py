@@ -183,7 +183,7 @@ class Graph:
     def gradient(
         self, values: Mapping[Node, Array], weights: Array, blurs: Mapping[Node, Array], share: float
     ) -> Array:
-        """Of the weighted sum of the outputs, where `evaluate` gave these values. Kinks are as wide as `share * blurs`."""
+        """Of the weighted outputs, where `evaluate` gave these values. Kinks are as wide as `share * blurs`."""
         pulled = {self.output: weights}
         for node in reversed(self.nodes):
             if isinstance(node, Unary):

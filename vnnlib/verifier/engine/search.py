@@ -41,7 +41,7 @@ def _without_obvious(problem: Problem) -> Problem:
     if not len(problem):
         return problem
     outputs = problem.graph.ranges(*problem.hull())[problem.graph.output]
-    empty = (problem.lower > problem.upper).any(axis=0)[problem.box_of]
+    empty = np.asarray((problem.lower > problem.upper).any(axis=0))[problem.box_of]
     return problem.take(np.flatnonzero(~((outputs.lower > problem.limits).any(axis=0) | empty)))
 
 
@@ -70,7 +70,9 @@ def _stars(problem: Problem, core: Core, refined: int, referee: Referee) -> bool
     from vnnkit.verifier.engine.stars import refinement, search_stars
 
     groups = [problem.take(cases) for cases in _by_box(problem)]
-    return all([search_stars(core, core.regions(group), refinement(core, refined), referee) for group in groups])
+    # A group that is not proved must not keep the others from giving a witness.
+    proved = [search_stars(core, core.regions(group), refinement(core, refined), referee) for group in groups]
+    return all(proved)
 
 
 def _automatic(problem: Problem, core: Core, referee: Referee) -> None:

@@ -166,7 +166,8 @@ def search_stars(core: Core, regions: Regions, refined: Array, referee: Referee)
         for case in np.flatnonzero(~(least[:, None] > regions.high[outputs]).any(axis=0)):
             referee.check()
             limits = [
-                star.below(row, regions.high[row, case]) for row in core.neurons + np.flatnonzero(limited[:, case])
+                star.below(row, regions.high[row, case])
+                for row in (core.neurons + np.flatnonzero(limited[:, case])).tolist()
             ]
             if (point := program.deepest([*star.constraints, *limits])) is not None:
                 referee.offer(core.whole(point[: core.inputs, None]))

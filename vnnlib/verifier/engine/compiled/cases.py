@@ -1,4 +1,4 @@
-"""Refuting one case on a part of the search, by cuts: linear functions of the inputs that no solution makes positive."""
+"""Refuting one case on a part, by cuts: linear functions of the inputs that no solution makes positive."""
 
 import numpy as np
 

@@ -88,7 +88,7 @@ def _examine(part: Part, desk: Desk, neurons: int, best: Array, closest: float) 
     for k in range(inputs):
         desk.scores[k] = 0.0
     for case in range(len(part.cases)):
-        for k in range(left.shape[1]):
+        for k in range(part.cases.shape[1]):
             left[count, k] = part.cases[case, k]
         if count >= _MANY_CASES and neurons:
             count += 1
@@ -148,7 +148,7 @@ def _split_input(part: Part, desk: Desk, stack: list[Part]) -> bool:
         is_upper = (desk.point[axis] > middle) == (turn == 1)
         cases, count = np.empty(part.cases.shape), 0
         for case in range(len(cases)):
-            for k in range(cases.shape[1]):
+            for k in range(part.cases.shape[1]):
                 cases[count, k] = part.cases[case, k]
             if is_upper:
                 cases[count, axis] = max(cases[count, axis], middle)
