@@ -74,7 +74,7 @@ def read(path: Path, reading: Reading) -> Source:
     count, region = len(network.lower), (network.lower, network.upper)
     description = "the .nnet network, with its clipping and scaling"
     if reading.bare:
-        region = tuple((side - network.means[:-1]) / network.ranges[:-1] for side in region)  # type: ignore[assignment]
+        region = tuple((side - network.means[:-1]) / network.ranges[:-1] for side in region)
         network, description = _bare(network.layers), "the bare .nnet layers, without clipping or scaling"
     bounded = np.abs(region).max() < 1e30
     export = lambda: network.export(str(path))  # noqa: E731

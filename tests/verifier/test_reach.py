@@ -1,3 +1,6 @@
+import heapq
+import itertools
+
 import numpy as np
 import pytest
 from onnx import numpy_helper
@@ -7,38 +10,56 @@ import vnnkit
 from support import BENCHMARKS, mlp, needs_data, random_layers, runtime, text_v1
 
 
-def encoded(layers, lower, upper):
-    """The usual big-M encoding, with each M from a linear program. Returns the first output's row and the problem."""
-    count = len(lower) + 2 * sum(len(bias) for _, bias in layers[:-1])
-    unit, at, whole = np.eye(count), len(lower), np.zeros(count)
-    before, low, high, rows = unit[:at], np.zeros(count), np.zeros(count), [(unit[:1] * 0, [0])]
-    low[:at], high[:at] = lower, upper
-
-    def problem():
-        matrix, limits = (np.concatenate(part) for part in zip(*rows, strict=True))
-        return {"constraints": optimize.LinearConstraint(matrix, ub=limits), "bounds": optimize.Bounds(low, high)}
-
-    for weights, bias in layers[:-1]:
-        size, entering = len(bias), weights @ before
-        least, most = (
-            sign * np.minimum([optimize.milp(sign * row, **problem()).fun - 1e-6 for row in entering] + sign * bias, 0)
-            for sign in (1, -1)
-        )
-        value, switch = unit[at : at + size], unit[at + size : at + 2 * size]
-        rows += [(entering - value, -bias), (value - entering - least[:, None] * switch, bias - least)]
-        rows += [(value - most[:, None] * switch, 0 * bias)]
-        high[at : at + size], high[at + size : at + 2 * size], whole[at + size : at + 2 * size] = most, 1, 1
-        before, at = value, at + 2 * size
-    return (layers[-1][0] @ before)[0], problem() | {"integrality": whole}
+def zonotope_bounds(layers, lower, upper):
+    """On each layer's results."""
+    centre, spans, bounds = (lower + upper) / 2, np.diag(upper - lower) / 2, []
+    for weights, bias in layers:
+        centre, spans = weights @ centre + bias, weights @ spans
+        low, high = centre - np.abs(spans).sum(axis=1), centre + np.abs(spans).sum(axis=1)
+        slope = np.clip(high / (high - low + 1e-300), 0, 1)
+        lift = np.maximum(-low, 0) * slope / 2
+        centre, spans = slope * centre + lift, np.hstack([slope[:, None] * spans, np.diag(lift)])
+        bounds.append((low, high))
+    return bounds
 
 
-def milp_range(layers, lower, upper, parts=1):
-    """Each axis is cut into parts, which makes every problem far easier."""
-    found, step = [], np.subtract(upper, lower) / parts
-    for corner in np.ndindex(*[parts] * len(lower)):
-        row, problem = encoded(layers, lower + corner * step, lower + corner * step + step)
-        found += [sign * optimize.milp(sign * row, options={"mip_rel_gap": 1e-9}, **problem).fun for sign in (1, -1)]
-    return [min(found) + layers[-1][1][0], max(found) + layers[-1][1][0]]
+def milp_least(layers, box, bounds, sign):
+    """By the usual big-M encoding. The variables are a constant 1, the inputs, and two for each open neuron."""
+    size, at = len(box[0]), 1 + len(box[0])
+    count = at + 2 * sum(int((low * high < 0).sum()) for low, high in bounds[:-1])
+    unit, limits, whole = np.eye(count), np.zeros((2, count)), np.zeros(count)
+    values, limits[:, 0], limits[:, 1:at], rows = unit[1 : 1 + size], 1, box, [-unit[0]]
+    for (weights, bias), (low, high) in zip(layers[:-1], bounds, strict=False):
+        entering = weights @ values + np.outer(bias, unit[0])
+        values = entering * (low >= 0)[:, None]
+        for j in np.flatnonzero(low * high < 0):
+            values[j], switch = unit[at], unit[at + 1]
+            rows += [entering[j] - values[j], values[j] - entering[j] + low[j] * (unit[0] - switch)]
+            rows += [values[j] - high[j] * switch]
+            limits[1, at : at + 2], whole[at + 1], at = (high[j], 1), 1, at + 2
+    goal = sign * (layers[-1][0][0] @ values + layers[-1][1][0] * unit[0])
+    problem = {"constraints": optimize.LinearConstraint(np.array(rows), ub=0), "bounds": optimize.Bounds(*limits)}
+    return optimize.milp(goal, integrality=whole, options={"mip_rel_gap": 1e-9}, **problem).fun
+
+
+def milp_range(layers, lower, upper):
+    """Boxes are halved, the lowest relaxation first, until few neurons are open. That makes the problems far easier."""
+    ends, tickets, size = [], itertools.count(), np.subtract(upper, lower)
+    for sign in (1, -1):
+        best, heap = np.inf, [(-np.inf, 0, np.array([lower, upper], float))]
+        while heap and heap[0][0] < best:
+            box = heapq.heappop(heap)[2]
+            bounds = zonotope_bounds(layers, *box)
+            relaxed = min(sign * side[0] for side in bounds[-1])
+            if relaxed < best and sum((low * high < 0).sum() for low, high in bounds[:-1]) <= 16:
+                best = min(best, milp_least(layers, box, bounds, sign))
+            elif relaxed < best:
+                for side in (0, 1):
+                    half, axis = box.copy(), ((box[1] - box[0]) / size).argmax()
+                    half[side, axis] = box[:, axis].mean()
+                    heapq.heappush(heap, (relaxed, next(tickets), half))
+        ends.append(sign * best)
+    return ends
 
 
 @pytest.mark.parametrize("sizes", [(1, 6, 1), (2, 8, 6, 2), (4, 7, 5, 1), (8, 4, 3, 1)])
@@ -78,7 +99,7 @@ def test_the_authors_networks(number):
         for m in ("complete", "mixed", "over-approx")
     ]
     assert [sets[0].ranges[0].lower, sets[0].ranges[0].upper] == pytest.approx(
-        milp_range(layers, [0, -50, 0], [50, 50, 150], parts=4 if number else 1), abs=1e-4
+        milp_range(layers, [0, -50, 0], [50, 50, 150]), abs=1e-4
     )
     for x in np.random.default_rng(0).uniform([0, -50, 0], [50, 50, 150], (20, 3)):
         assert all(each.contains(runtime(proto)(x)) for each in sets)

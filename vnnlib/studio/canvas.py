@@ -61,7 +61,9 @@ def _box(
 def _places(state: State) -> dict[str, tuple[float, int]]:
     """Each tensor below all that it uses, in the first lane that no earlier connection still runs down."""
     design = state.design
-    steps = [(name, []) for name in design.inputs] + [(node.output[0], list(node.input)) for node in design.nodes]
+    steps = [(name, list[str]()) for name in design.inputs] + [
+        (node.output[0], list(node.input)) for node in design.nodes
+    ]
     firsts = {name: node.output[0] for node in design.nodes for name in node.output}
     depths, last_use = dict[str, int](), dict[str, int]()
     for name, operands in steps:

@@ -49,9 +49,13 @@ def build_page(session: Session) -> None:
                 with ui.column().classes("page").bind_visibility_from(session.forms, "tab", value=name):
                     build(session)
 
+    shown = len(session.notices)
+
     def notices() -> None:
-        while session.notices:
-            fine, text = session.notices.pop(0)
+        """Each page keeps its own count, because one that was reloaded lingers for a while."""
+        nonlocal shown
+        for fine, text in session.notices[shown:]:
+            shown += 1
             ui.notify(text, type="positive" if fine else "negative", multi_line=True, timeout=4000 if fine else 10000)
 
     def pressed(event: Any) -> None:
