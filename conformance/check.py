@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vnnkit.conformance.check_query import check_query
-from vnnkit.diagnostics import Finding, VnnkitError, error, errors
+from vnnkit.diagnostics import Finding, VnnkitError, error, errors, plural
 from vnnkit.files import PathLike, locate, plain_name
 from vnnkit.query.logic import logic
 from vnnkit.query.tree import Query
@@ -116,5 +116,5 @@ def _check_instance(source: Any, networks: "Networks | None", profile: str | Non
             report.findings += findings
     if query is not None:
         report.logics[query.source.name] = theories = logic(query)
-        sizes = f"{query.input_count} inputs, {query.variable_count - query.input_count} outputs"
+        sizes = f"{plural(query.input_count, 'input')}, {plural(query.variable_count - query.input_count, 'output')}"
         report.subjects[query.source.name] = f"VNN-LIB {query.version}, {sizes}, logic {theories}"

@@ -12,7 +12,7 @@ from vnnkit.conformance.benchmark import GENERATOR, INDEX, VERSIONS, Benchmark, 
 from vnnkit.conformance.check_model import check_fit, check_model
 from vnnkit.conformance.check_query import check_query
 from vnnkit.conformance.loader import without_equal
-from vnnkit.diagnostics import Finding, VnnkitError, errors
+from vnnkit.diagnostics import Finding, VnnkitError, errors, plural
 from vnnkit.files import locate
 from vnnkit.model.model import Model
 from vnnkit.query.meaning import same_meaning
@@ -123,7 +123,9 @@ class _Checker:
             return None
         self.findings += benchmark.findings
         total, cap = sum(row.timeout or 0 for row in benchmark.rows), spec.competition("total-timeout")
-        self.described[str(benchmark.folder)] = f"a benchmark of {len(benchmark.rows)} instances, {total:,.0f} s in all"
+        self.described[str(benchmark.folder)] = (
+            f"a benchmark of {plural(len(benchmark.rows), 'instance')}, {total:,.0f} s in all"
+        )
         if total > cap:
             self._report("total-timeout", f"the timeouts add up to {total:,.10g} s, and the cap is {cap:,.0f} s", index)
         first: dict[str, Row] = {}

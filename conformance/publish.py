@@ -1,5 +1,6 @@
 """A benchmark in its published form: compliant models, and properties in 1.0 and 2.0."""
 
+import itertools
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -8,7 +9,7 @@ from vnnkit.conformance.benchmark import INDEX, VERSIONS, Benchmark, Row, format
 from vnnkit.conformance.convert import convert_query
 from vnnkit.conformance.loader import Loader, without_equal
 from vnnkit.converters.convert import convert_model
-from vnnkit.diagnostics import Finding, VnnkitError, error
+from vnnkit.diagnostics import Finding, VnnkitError, error, plural
 from vnnkit.files import PathLike, new_folder, write_bytes, write_text
 from vnnkit.instance import assign_models, open_instance
 from vnnkit.model.model import Model
@@ -22,7 +23,7 @@ class Publication:
     findings: tuple[Finding, ...]
 
     def summary(self) -> str:
-        return f"{self.instances} instances, in {' and '.join(self.versions)}"
+        return f"{plural(self.instances, 'instance')}, in {' and '.join(self.versions)}"
 
     def to_json(self) -> dict[str, Any]:
         findings = [finding.to_json() for finding in self.findings]
@@ -51,6 +52,7 @@ class _Publisher:
         self._benchmark, self._element_type, self._safe_region = benchmark, element_type, safe_region
         self._loader = Loader()
         self._names: dict[object, str] = {}
+        self._taken: set[str] = set()
         self.findings = list(benchmark.findings)
         self.models: dict[str, bytes] = {}
         self.queries: dict[str, dict[str, bytes]] = {version: {} for version in VERSIONS}
@@ -58,9 +60,10 @@ class _Publisher:
     def _name(self, key: object, kind: str, path: str) -> str:
         """A path of its own for each key, under the file's old name if that is free."""
         if key not in self._names:
-            stem, taken = PurePosixPath(path).stem, set(self._names.values())
-            names = (f"{kind}/{stem}{f'_{count}' * (count > 1)}.{kind}" for count in range(1, len(taken) + 2))
-            self._names[key] = next(name for name in names if name not in taken)
+            stem = PurePosixPath(path).stem
+            names = (f"{kind}/{stem}{f'_{count}' * (count > 1)}.{kind}" for count in itertools.count(1))
+            self._names[key] = next(name for name in names if name not in self._taken)
+            self._taken.add(self._names[key])
         return self._names[key]
 
     def add(self, row: Row) -> Row:

@@ -113,7 +113,9 @@ def suite(
 ) -> SuiteRun:
     """Run the cases that have a verdict, are of that version, and have `only` in their names."""
     solver, trials = Tool(str(tool)), []
-    chosen = [case for case in cases() if case.verdict and only in case.name and version in (None, case.version)]
+    chosen = [
+        case for case in cases() if case.verdict and only.lower() in case.name and version in (None, case.version)
+    ]
     if not chosen or not timeout > 0:
         raise error("bad-argument", "no case is chosen, or the timeout is not positive")
     for trial in _trials(solver, chosen, timeout):

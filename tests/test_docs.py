@@ -43,7 +43,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_catalogue_is_current():
-    assert runpy.run_path(str(ROOT / "docs" / "generate.py"))["rules_page"]() == (ROOT / "docs" / "rules.md").read_text()
+    assert (
+        runpy.run_path(str(ROOT / "docs" / "generate.py"))["rules_page"]() == (ROOT / "docs" / "rules.md").read_text()
+    )
 
 
 def test_every_command_and_public_name_is_in_the_manual():

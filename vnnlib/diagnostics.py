@@ -57,6 +57,10 @@ def error(code: str, message: str, file: object = None, **details: Any) -> Vnnki
     return VnnkitError(Finding(code, message, None if file is None else str(file), **details))
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def past_limit(name: str, file: object = None) -> VnnkitError:
     return error("limit", spec.limit_message(name), file)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from vnnkit.cli import options, output
 from vnnkit.cli.options import Arguments
-from vnnkit.diagnostics import error
+from vnnkit.diagnostics import error, plural
 
 _TOOL = "a folder with the competition's scripts, or a program with the standard's command line"
 
@@ -134,7 +134,7 @@ def new_benchmark(arguments: Arguments) -> int:
     count = new_benchmark(
         arguments.folder, arguments.network, samples, options.ball(arguments), labels=labels, **settings
     )
-    return _wrote(arguments, arguments.folder, f"a benchmark of {output.plural(count, 'instance')}")
+    return _wrote(arguments, arguments.folder, f"a benchmark of {plural(count, 'instance')}")
 
 
 def new_tool(arguments: Arguments) -> int:

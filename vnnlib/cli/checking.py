@@ -8,7 +8,7 @@ from typing import Any
 from vnnkit import spec
 from vnnkit.cli import options, output
 from vnnkit.cli.options import Arguments
-from vnnkit.diagnostics import error
+from vnnkit.diagnostics import error, plural
 
 
 def add_commands(commands: Any) -> None:
@@ -39,9 +39,7 @@ def check(arguments: Arguments) -> int:
         for name, description in report.subjects.items():
             output.say(f"{name}: {description}")
         counts = {kind: sum(f.severity == kind for f in report.findings) for kind in ("error", "warning", "note")}
-        output.say(
-            ", ".join(["ok"] * report.ok + [output.plural(count, kind) for kind, count in counts.items() if count])
-        )
+        output.say(", ".join(["ok"] * report.ok + [plural(count, kind) for kind, count in counts.items() if count]))
     return int(not report.ok)
 
 

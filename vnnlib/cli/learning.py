@@ -6,7 +6,7 @@ from typing import Any
 
 from vnnkit.cli import options, output
 from vnnkit.cli.options import Arguments
-from vnnkit.diagnostics import need
+from vnnkit.diagnostics import need, plural
 from vnnkit.training.recipe import CHOICES, Recipe
 from vnnkit.verifier.control import METHODS
 
@@ -106,7 +106,7 @@ def reach(arguments: Arguments) -> int:
             else " ".join(f"{value:.7g}" for value in inputs[:_SHOWN_INPUTS]) + " ..." * (len(inputs) > _SHOWN_INPUTS)
         )
 
-    output.say(f"{output.plural(len(found), 'star')}, {'exact' if found.exact else 'over-approximated'}")
+    output.say(f"{plural(len(found), 'star')}, {'exact' if found.exact else 'over-approximated'}")
     rows = [
         (each.name, f"{each.lower:.9g}", f"{each.upper:.9g}", shown(each.lowest), shown(each.highest))
         for each in found.ranges
@@ -139,7 +139,7 @@ def train(arguments: Arguments) -> int:
     if arguments.json:
         output.print_json(done.to_json())
     else:
-        output.say(f"wrote {arguments.output} after {output.plural(len(done.losses['training']), 'epoch')}")
+        output.say(f"wrote {arguments.output} after {plural(len(done.losses['training']), 'epoch')}")
         output.say(f"test {done.score}" + (f"; without the properties, {done.plain.score}" if done.plain else ""))
         output.say(f"under onnxruntime, its largest difference from the trained module is {done.error:.3g}")
         for name, verdict in done.verdicts.items():

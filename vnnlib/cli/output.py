@@ -79,10 +79,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         say("  ".join(padded).rstrip())
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     """Gives a function of the steps done, their total and a remark. Off a terminal, it prints now and then."""

@@ -5,9 +5,8 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from vnnkit.diagnostics import error
+from vnnkit.diagnostics import error, plural
 
 METHODS = ("auto", "complete", "mixed", "over-approx")
 
@@ -35,7 +34,7 @@ class Control:
     jobs: int
     attack: bool
     refined: int | None
-    notify: Callable[[str], None]
+    notify: Callable[[str], None] = lambda _: None
     stop: Callable[[], bool] = bool
     bound: float = math.nan
     parts: int = 0
@@ -47,13 +46,9 @@ class Control:
         if self.seconds_left() < 0:
             raise StoppedError
 
-    def as_referee(self) -> Any:
-        """For work that only needs its threads and its deadline."""
-        return self
-
     def state(self) -> str:
         """How far the search has come."""
-        parts = f"{self.parts:,} open part" + "s" * (self.parts != 1)
+        parts = plural(self.parts, "open part")
         if math.isfinite(self.bound):
             return f"{parts}; the lowest bound is {self.bound:.3g}, and a proof needs it above 0"
         return parts if self.parts else "no bound yet"

@@ -195,14 +195,8 @@ def reach(
     stop: Callable[[], bool] = bool,
 ) -> ReachableSet:
     """What the networks make of the inputs that the query allows. Its conditions on outputs play no part."""
-    control = Control(
-        time.monotonic() + (math.inf if timeout is None else timeout),
-        1,
-        False,
-        neurons_to_split(method, refine),
-        print,
-        stop,
-    )
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    control = Control(deadline, jobs=1, attack=False, refined=neurons_to_split(method, refine), stop=stop)
     instance = open_instance(query, networks, safe_region)
     if instance.query.variable_count == instance.query.input_count:
         raise instance.query.source.error("unsupported", None, "the query declares no output")
@@ -227,11 +221,11 @@ def reach(
 
 
 def _reach(instance: Instance, region: Alternative, control: Control) -> _Stars:
-    query, referee = instance.query, control.as_referee()
+    query = instance.query
     lower, upper = implied_box(query, region.lower, region.upper)
     lowered = Variables(instance, np.arange(query.variable_count), lower, upper)
     graph = Graph(lowered.build.input, lowered.build.variable(lowered.view[query.input_count :]).node)
-    core = reduce_graph(graph, lower[:, None], upper[:, None], referee)
+    core = reduce_graph(graph, lower[:, None], upper[:, None], control)
     fixed = core.whole(np.zeros((core.inputs, 1)))[:, 0]
     start = (
         Star.box(lower[core.free], upper[core.free])
@@ -240,8 +234,8 @@ def _reach(instance: Instance, region: Alternative, control: Control) -> _Stars:
     )
     refined = refinement(core, core.neurons if control.refined is None else control.refined)
     if refined.all() and core.only_relu and core.inputs <= MOST_INPUTS:
-        return _Pieces(core, Cells(core, start.matrix, start.limits, referee), start)
-    reachability, stars, exact, held = Reachability(core, core.root, refined, referee), [], True, 0
+        return _Pieces(core, Cells(core, start.matrix, start.limits, control), start)
+    reachability, stars, exact, held = Reachability(core, core.root, refined, control), [], True, 0
     box, outputs = (reachability.program.lower, reachability.program.upper), slice(core.neurons, None)
     basis, normals = (np.pad(each, ((0, 0), (0, len(box[0]) - core.inputs))) for each in (start.basis, start.matrix))
     for found in reachability.stars(tuple(map(Halfspace, normals, start.limits))):

@@ -7,7 +7,7 @@ bound, so no verdict rests on it.
 import numpy as np
 
 from vnnkit.verifier.engine.core import Core
-from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.problem import Pacer
 from vnnkit.verifier.engine.rounding import Array, size_of
 
 MOST_INPUTS = 6
@@ -26,7 +26,7 @@ class Cells:
     cell that share all but one of a vertex's planes span an edge.
     """
 
-    def __init__(self, core: Core, normals: Array, limits: Array, referee: Referee) -> None:
+    def __init__(self, core: Core, normals: Array, limits: Array, pacer: Pacer) -> None:
         """Within the core's box and `normals @ x <= limits`."""
         self._core, count = core, core.inputs
         corners = (np.arange(2**count)[:, None] >> np.arange(count)) & 1
@@ -42,7 +42,7 @@ class Cells:
         for layer in core.layers:
             self._enter(self.rows_at(self.points, layer.span))
             for column, size in enumerate(size_of(core.root.low, core.root.high)[layer.span, 0]):
-                referee.check()
+                pacer.check()
                 self._cut(count + column, _FLAT * size, keep_both=True)
         self._enter(self.rows_at(self.points, slice(core.neurons, len(core.bias))))
         self.values, self.starts = self._table[:, count:], np.concatenate([[0], np.cumsum(self._sizes)])

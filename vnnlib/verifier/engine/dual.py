@@ -3,7 +3,7 @@
 import numpy as np
 
 from vnnkit.verifier.engine.core import Core, Regions
-from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.problem import Pacer
 from vnnkit.verifier.engine.relaxations import relaxation
 from vnnkit.verifier.engine.rounding import Array
 
@@ -93,7 +93,7 @@ class Dual:
         gradient[core.neurons :] = excess * self._limited
         return gradient
 
-    def ascend(self, steps: int, rate: float, referee: Referee, goal: Array | float = np.inf) -> None:
+    def ascend(self, steps: int, rate: float, pacer: Pacer, goal: Array | float = np.inf) -> None:
         """Adam, ending on each column's best parameters, and early once all reach the goal. Sets `estimate`."""
         self.estimate = best = self.pull()
         if not steps or not len(self.parameters) or (best > goal).all():
@@ -103,7 +103,7 @@ class Dual:
             stride[layer.span] = lines.stride()
         mean, square = np.zeros_like(kept), np.full_like(kept, 1e-30)
         for step in range(1, steps + 1):
-            referee.check()
+            pacer.check()
             gradient = self.push()
             mean *= _MOMENTUM
             mean += gradient

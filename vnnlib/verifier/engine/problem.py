@@ -48,14 +48,19 @@ class Leaf(NamedTuple):
     entering: Mapping[Node, tuple[Array, Array]]
 
 
-class Referee(Protocol):
-    """A search that returns has refuted all but the leaves that it handed over. Any method may end it by raising."""
+class Pacer(Protocol):
+    """How many threads some work may use, and when it must end."""
 
     jobs: int
-    attack: bool
 
     def check(self) -> None:
-        """Called often, so that the search can be stopped."""
+        """Called often, so that the work can be stopped by raising."""
+
+
+class Referee(Pacer, Protocol):
+    """A search that returns has refuted all but the leaves that it handed over. Any method may end it by raising."""
+
+    attack: bool
 
     def offer(self, points: Array) -> None:
         """Inputs that seem to solve the problem, the best first."""

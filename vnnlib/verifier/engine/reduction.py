@@ -8,7 +8,7 @@ import numpy as np
 
 from vnnkit.verifier.engine.core import Core, Layer, Regions
 from vnnkit.verifier.engine.graph import Affine, Graph, Node, Range, Unary, add_to, ancestors, input_range
-from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.problem import Pacer
 from vnnkit.verifier.engine.rounding import TINY, Array, gamma, size_of
 from vnnkit.verifier.engine.threads import spread
 from vnnkit.verifier.engine.tightening import Care, Rows, bound_rows
@@ -35,10 +35,10 @@ class UnboundedError(Exception):
 
 
 def reduce_graph(
-    graph: Graph, lower: Array, upper: Array, referee: Referee, care: Care = _QUICK, earlier: Core | None = None
+    graph: Graph, lower: Array, upper: Array, pacer: Pacer, care: Care = _QUICK, earlier: Core | None = None
 ) -> Core:
     """`care` goes into each neuron's bounds. An `earlier` core on the same box lends its own."""
-    reduction = _Reduction(graph, lower, upper, referee, care)
+    reduction = _Reduction(graph, lower, upper, pacer, care)
     known = earlier.leaf(earlier.root).entering if earlier else {}
     for node in graph.nodes:
         if isinstance(node, Unary):
@@ -48,8 +48,8 @@ def reduce_graph(
 
 
 class _Reduction:
-    def __init__(self, graph: Graph, lower: Array, upper: Array, referee: Referee, care: Care) -> None:
-        self._graph, self._referee, self._care = graph, referee, care
+    def __init__(self, graph: Graph, lower: Array, upper: Array, pacer: Pacer, care: Care) -> None:
+        self._graph, self._pacer, self._care = graph, pacer, care
         self._ranges: dict[Node, Range] = {graph.input: input_range(lower, upper)}
         is_free = upper - lower > gamma(0) * size_of(lower, upper)
         free = np.flatnonzero(is_free)
@@ -88,9 +88,7 @@ class _Reduction:
             room -= len(keep)
             return rows.take(keep)
 
-        parts = spread(
-            tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, self._care), self._referee
-        )
+        parts = spread(tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, self._care), self._pacer)
         self._entering[node] = (low, high)
         self._ranges[node.source] = source._replace(lower=low, upper=high)
         slope, offset, radius = node.activation.band(low, high)
@@ -110,16 +108,16 @@ class _Reduction:
             self._tighten(rows := self._rows(output, elements), low, high, _QUICK)
             return rows
 
-        parts = spread(tighten, self._batches(np.arange(output.size), output), self._referee)
+        parts = spread(tighten, self._batches(np.arange(output.size), output), self._pacer)
         return self._extended(parts, low, high)
 
     def _batches(self, elements: Array, node: Node, care: Care = _QUICK) -> list[Array]:
         widest = max(len(self._sizes), *(each.size for each in ancestors([node])))
         most = int(np.clip(_BATCH_CELLS // (widest + 1), 8, 256))
-        return care.batches(elements, most, self._core, self._referee)
+        return care.batches(elements, most, self._core, self._pacer)
 
     def _tighten(self, rows: Rows, low: Array, high: Array, care: Care, kinked: bool = False) -> None:
-        least, most = bound_rows(self._core, self._core.root, rows, care, self._referee, kinked)
+        least, most = bound_rows(self._core, self._core.root, rows, care, self._pacer, kinked)
         low[rows.elements, 0] = np.maximum(low[rows.elements, 0], least)
         high[rows.elements, 0] = np.minimum(high[rows.elements, 0], most)
 

@@ -8,7 +8,7 @@ import numpy as np
 from vnnkit.verifier.engine.activations import RELU
 from vnnkit.verifier.engine.core import Core, Regions
 from vnnkit.verifier.engine.lp import Halfspace, LinearProgram
-from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.problem import Pacer, Referee
 from vnnkit.verifier.engine.rounding import TINY, Array, gamma, size_of
 
 
@@ -50,8 +50,8 @@ class Star:
 class Reachability:
     """`refined` marks the neurons that split. Other ones, and any but a ReLU, are relaxed."""
 
-    def __init__(self, core: Core, region: Regions, refined: Array, referee: Referee) -> None:
-        self._core, self._region, self._refined, self._referee = core, region, refined, referee
+    def __init__(self, core: Core, region: Regions, refined: Array, pacer: Pacer) -> None:
+        self._core, self._region, self._refined, self._pacer = core, region, refined, pacer
         self._activations = [layer.activation for layer in core.layers for _ in layer.neurons]
         self._spans = {layer.span.start: layer.span for layer in core.layers}
         self._spans[core.neurons] = slice(core.neurons, len(core.bias))
@@ -70,7 +70,7 @@ class Reachability:
             Star(basis, np.zeros(rows), np.zeros(rows), self._region.low[:, 0], self._region.high[:, 0], constraints)
         ]
         while stack:
-            self._referee.check()
+            self._pacer.check()
             star = stack.pop()
             if star.done in self._spans:
                 star = self._entered(star, self._spans[star.done])

@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.problem import Pacer
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,8 +21,8 @@ class Frontier(Protocol[T]):
 
 
 class _Crew(Generic[T]):
-    def __init__(self, frontier: Frontier[T], step: Callable[[T], Iterable[T]], referee: Referee) -> None:
-        self._frontier, self._step, self._referee = frontier, step, referee
+    def __init__(self, frontier: Frontier[T], step: Callable[[T], Iterable[T]], pacer: Pacer) -> None:
+        self._frontier, self._step, self._pacer = frontier, step, pacer
         self._changed = threading.Condition()
         self._busy = 0
         self.helpers: list[threading.Thread] = []
@@ -32,7 +32,7 @@ class _Crew(Generic[T]):
         try:
             with np.errstate(all="ignore"):
                 while taken := self._take():
-                    self._referee.check()
+                    self._pacer.check()
                     found = list(self._step(taken[0]))
                     with self._changed:
                         self._frontier.extend(found)
@@ -50,15 +50,15 @@ class _Crew(Generic[T]):
                 return []
             self._busy += 1
             item = self._frontier.pop()
-            if len(self._frontier) and len(self.helpers) + 1 < self._referee.jobs:
+            if len(self._frontier) and len(self.helpers) + 1 < self._pacer.jobs:
                 self.helpers.append(threading.Thread(target=self.work, daemon=True))
                 self.helpers[-1].start()
             return [item]
 
 
-def drain(frontier: Frontier[T], step: Callable[[T], Iterable[T]], referee: Referee) -> None:
+def drain(frontier: Frontier[T], step: Callable[[T], Iterable[T]], pacer: Pacer) -> None:
     """Take items, and put back what `step` makes of them, until none is left. The first exception ends all threads."""
-    crew = _Crew(frontier, step, referee)
+    crew = _Crew(frontier, step, pacer)
     crew.work()
     for helper in crew.helpers:
         helper.join()
@@ -66,14 +66,14 @@ def drain(frontier: Frontier[T], step: Callable[[T], Iterable[T]], referee: Refe
         raise crew.faults[0]
 
 
-def spread(function: Callable[[T], R], items: Sequence[T], referee: Referee) -> list[R]:
+def spread(function: Callable[[T], R], items: Sequence[T], pacer: Pacer) -> list[R]:
     results: dict[int, R] = {}
 
     def step(position: int) -> list[int]:
         results[position] = function(items[position])
         return []
 
-    drain(list(reversed(range(len(items)))), step, referee)
+    drain(list(reversed(range(len(items)))), step, pacer)
     return [results[position] for position in range(len(items))]
 
 

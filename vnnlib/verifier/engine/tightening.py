@@ -6,7 +6,7 @@ import numpy as np
 
 from vnnkit.verifier.engine.core import Core, Regions
 from vnnkit.verifier.engine.dual import Dual
-from vnnkit.verifier.engine.problem import Referee
+from vnnkit.verifier.engine.problem import Pacer
 from vnnkit.verifier.engine.rounding import Array, widened
 from vnnkit.verifier.engine.splitting import Batch, Splitter
 from vnnkit.verifier.engine.threads import pieces, spread
@@ -25,11 +25,11 @@ class Care(NamedTuple):
         """How many regions of a bound each round splits."""
         return [1 + turn // 4 for turn in range(self.rounds)]
 
-    def batches(self, elements: Array, most: int, core: Core, referee: Referee) -> list[Array]:
+    def batches(self, elements: Array, most: int, core: Core, pacer: Pacer) -> list[Array]:
         """Small enough to keep all threads busy, and the search trees within bounds."""
         if self.steps:
             widths = [1, *self.widths()]
-            most = min(most, max(_MOST_ROWS // widths[-1], 8), -(-len(elements) // referee.jobs))
+            most = min(most, max(_MOST_ROWS // widths[-1], 8), -(-len(elements) // pacer.jobs))
             most = min(most, _FOREST_CELLS // (2 * sum(widths) * (core.neurons + 1)))
         return [elements[piece] for piece in pieces(len(elements), most)]
 
@@ -52,7 +52,7 @@ class Rows(NamedTuple):
 
 
 def bound_rows(
-    core: Core, regions: Regions, rows: Rows, care: Care, referee: Referee, kinked: bool = False
+    core: Core, regions: Regions, rows: Rows, care: Care, pacer: Pacer, kinked: bool = False
 ) -> tuple[Array, Array]:
     """Proved bounds, with one region for all rows or one for each. A search needs one for all.
 
@@ -61,14 +61,14 @@ def bound_rows(
     count, objective = len(rows.bias), np.concatenate([rows.matrix, -rows.matrix], axis=1)
     shifts = np.concatenate([rows.bias - rows.slack, -(rows.bias + rows.slack)])
     dual = Dual(core, regions.take(np.tile(np.arange(count), 2)), objective)
-    dual.ascend(care.steps, 0.5, referee)
+    dual.ascend(care.steps, 0.5, pacer)
     floor = dual.proved() + shifts
     if care.rounds and core.neurons:
-        floor = _Forest(core, objective, shifts, care, dual, floor).grow(kinked, referee)
+        floor = _Forest(core, objective, shifts, care, dual, floor).grow(kinked, pacer)
     return widened(floor[:count], -floor[count:], np.zeros(1))
 
 
-def tighten_root(core: Core, chosen: Array, care: Care, referee: Referee) -> None:
+def tighten_root(core: Core, chosen: Array, care: Care, pacer: Pacer) -> None:
     """Narrow the root's bounds on the chosen neurons, in place: what was proved under the old ones still holds."""
     low, high = core.root.low[:, 0], core.root.high[:, 0]
     for layer, prefix in zip(core.layers[1:], core.prefixes[1:], strict=True):
@@ -77,11 +77,11 @@ def tighten_root(core: Core, chosen: Array, care: Care, referee: Referee) -> Non
             rows = Rows(
                 neurons, core.matrix[neurons, : prefix.matrix.shape[1]].T, core.bias[neurons], core.slack[neurons]
             )
-            least, most = bound_rows(prefix, prefix.root, rows, care, referee, kinked)
+            least, most = bound_rows(prefix, prefix.root, rows, care, pacer, kinked)
             low[neurons], high[neurons] = np.maximum(low[neurons], least), np.minimum(high[neurons], most)
 
         neurons = layer.span.start + np.flatnonzero(chosen[layer.span])
-        spread(tighten, care.batches(neurons, _MOST_ROWS, prefix, referee), referee)
+        spread(tighten, care.batches(neurons, _MOST_ROWS, prefix, pacer), pacer)
 
 
 class _Forest:
@@ -113,7 +113,7 @@ class _Forest:
         np.minimum.at(floors, self._owner[: self._used], self._bound[: self._used])
         return floors
 
-    def grow(self, kinked: bool, referee: Referee) -> Array:
+    def grow(self, kinked: bool, pacer: Pacer) -> Array:
         """The leaves of a tree cover the root, so the least of their bounds holds there."""
         for width in self._widths:
             owner, bound = self._owner[: self._used], self._bound[: self._used]
@@ -124,15 +124,15 @@ class _Forest:
                 chosen = chosen[~settled[owner[chosen]] & (bound[chosen] < 0)]
             if not len(chosen := chosen[self._choice[chosen] >= 0]):
                 break
-            self._split(chosen, referee)
+            self._split(chosen, pacer)
         return self._floors()
 
-    def _split(self, chosen: Array, referee: Referee) -> None:
+    def _split(self, chosen: Array, pacer: Pacer) -> None:
         low, high, parameters = (
             np.ascontiguousarray(each[chosen].T) for each in (self._low, self._high, self._parameters)
         )
         parents = Batch(self._core.root._replace(low=low, high=high), parameters, self._bound[chosen])
         halves, owners = self._splitter.halves(parents, self._choice[chosen]), np.tile(self._owner[chosen], 2)
         dual = Dual(self._core, halves.regions, self._objective.take(owners, axis=1), halves.parameters)
-        dual.ascend(_STEPS_AFTER_SPLIT, 0.3, referee)
+        dual.ascend(_STEPS_AFTER_SPLIT, 0.3, pacer)
         self._store(chosen, owners, halves.regions, dual, np.fmax(dual.proved() + self._shifts[owners], halves.bound))
