@@ -9,6 +9,7 @@ import gzip
 import tempfile
 from pathlib import Path
 
+import onnx
 from timing import heading, row, timed_code
 
 import vnnkit
@@ -28,7 +29,11 @@ def reachable_sets(data: Path, python: str, scratch: Path) -> None:
     query, box = str(data / "benchmarks/acc/vnnlib/prop_outbounds.vnnlib"), list(zip(LOWER, UPPER, strict=True))
     for number in range(3):
         model = str(scratch / "repaired.onnx")
-        vnnkit.convert_model(data / f"benchmarks/acc/onnx/NET_{number}_1.5_5.onnx", model)
+        # nnenum reads only float32, which is the type of the weights.
+        proto = onnx.load(data / f"benchmarks/acc/onnx/NET_{number}_1.5_5.onnx")
+        for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output):
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        vnnkit.convert_model(proto, model)
         ours = timed_code("from vnnkit import reach", f"reach({query!r}, {model!r}).ranges").inner
         work = f"peer.enumerate_network(np.array({box}), peer.load_onnx_network_optimized({model!r}))"
         theirs = timed_code(NNENUM, work, 1, python).inner

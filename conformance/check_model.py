@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from vnnkit import spec
-from vnnkit.diagnostics import Finding, VnnkitError
+from vnnkit.diagnostics import Finding, VnnkitError, plural
 from vnnkit.instance import assign_models, bind
 from vnnkit.model.load import all_nodes, node_label
 from vnnkit.model.model import Model, ModelLike, Port, open_model
@@ -54,7 +54,7 @@ def describe_model(model: Model) -> str:
         )
 
     ends = f"{ports(model.inputs)} -> {ports(model.outputs)}"
-    return f"ONNX opset {model.opset}, {len(model.proto.graph.node)} nodes, {ends}"
+    return f"ONNX opset {model.opset}, {plural(len(model.proto.graph.node), 'node')}, {ends}"
 
 
 def check_fit(

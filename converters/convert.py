@@ -18,7 +18,7 @@ from vnnkit.converters.onnx_file import serialised
 from vnnkit.converters.reading import verifier_runner
 from vnnkit.converters.rewrite.walk import USUAL_OPSET, rewrite
 from vnnkit.converters.source import Box, Reading, Run, Source
-from vnnkit.diagnostics import Finding, error, tolerate
+from vnnkit.diagnostics import Finding, error, plural, tolerate
 from vnnkit.files import PathLike, locate, new_file, plain_name
 from vnnkit.model.model import Array, Model, open_session
 from vnnkit.query.printer import format_query
@@ -49,7 +49,8 @@ class Conversion:
 
     def summary(self) -> str:
         [first, *_], [last, *_] = self.model.inputs, self.model.outputs
-        nodes = f"{len(self.model.proto.graph.node)} nodes from {list(first.least_shape)} to {list(last.least_shape)}"
+        count = plural(len(self.model.proto.graph.node), "node")
+        nodes = f"{count} from {list(first.least_shape)} to {list(last.least_shape)}"
         lines = [f"{self.source}, as {nodes}", self.comparison.summary()]
         lines += [f"as our verifier reads it, the largest error is {self.reading.error:.3g}"]
         return "\n".join(lines + [f"wrote {name}" for name in self.properties])

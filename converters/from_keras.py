@@ -5,14 +5,14 @@ import os
 import sys
 import tempfile
 import warnings
-import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from vnnkit import spec
 from vnnkit.converters.source import Reading, Source, blaming, fixed_shape, untrusted
-from vnnkit.diagnostics import error, need
-from vnnkit.files import read_bytes
+from vnnkit.diagnostics import error, need, past_limit
+from vnnkit.files import open_archive, read_bytes
 
 _CODE = (
     "Lambda",
@@ -24,6 +24,7 @@ _CODE = (
     "JaxLayer",
     "FlaxLayer",
 )
+_SIZES = ("units", "filters", "input_dim", "output_dim")
 _OWN_FUNCTIONS = (
     "builtins",
     *(f"keras.{src}{part}" for src in ("", "src.") for part in ("activations", "losses", "metrics")),
@@ -87,8 +88,8 @@ def _load(keras: Any, path: Path, trust: bool) -> Any:
 
 def _configuration(copy: Path, name: str) -> str | bytes:
     if copy.suffix == ".keras":
-        with zipfile.ZipFile(copy) as archive:
-            return archive.read("config.json")
+        with copy.open("rb") as stream:
+            return open_archive(stream, name).read("config.json")
     h5py = need("h5py", "keras")
     with h5py.File(copy, "r+") as file:
         if "model_config" not in file.attrs:
@@ -123,4 +124,7 @@ def _inspect(fields: dict[str, Any], name: str) -> dict[str, Any]:
     is_own = module.startswith(_OWN_FUNCTIONS) if kind == "function" else module.partition(".")[0] == "keras"
     if kind in _CODE or (kind and not is_own):
         raise untrusted(f"the code of a {kind} layer" if kind in _CODE else f"`{module}.{kind}`", name)
+    # Keras allocates a layer before it looks for the weights.
+    if any(isinstance(size := fields.get(key), int) and size > spec.limit("elements") for key in _SIZES):
+        raise past_limit("elements", name)
     return fields

@@ -1,5 +1,6 @@
 """What a reader is given, and what it makes of a model."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from vnnkit.diagnostics import VnnkitError, error
+from vnnkit import spec
+from vnnkit.diagnostics import VnnkitError, error, past_limit
 from vnnkit.model.model import Array, Model
 
 Run = Callable[[Sequence[Array]], Sequence[Array]]
@@ -49,12 +51,14 @@ def fixed_shape(name: str, declared: Sequence[int | None] | None, reading: Readi
             raise error(
                 "bad-model", "the shape of the input is not fixed", name, hint="give --input-shape, such as 1,3,32,32"
             )
-        return tuple(size or 1 for size in declared)
+        given = tuple(size or 1 for size in declared)
     given = (1, *given) if declared is not None and len(declared) == len(given) + 1 else tuple(given)
     if declared is not None and (
         len(given) != len(declared) or any(a not in (None, b) for a, b in zip(declared, given, strict=False))
     ):
         raise error("bad-argument", f"the model's input has the shape {list(declared)}, not {list(given)}", name)
+    if math.prod(given) > spec.limit("elements"):
+        raise past_limit("elements", name)
     return given
 
 

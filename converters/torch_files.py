@@ -16,7 +16,7 @@ import torch
 
 from vnnkit.converters.source import Reading, blaming, untrusted
 from vnnkit.diagnostics import error
-from vnnkit.files import read_bytes
+from vnnkit.files import open_archive, read_bytes
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _PLAIN_TARGET = re.compile(r"torch\.ops\.aten\.(?!from_file|_print)\w+\.\w+|_operator\.(getitem|add|sub|mul|floordiv)")
@@ -38,7 +38,7 @@ def load_file(path: Path, reading: Reading) -> Loaded:
         return io.BytesIO(read_bytes(path)) if path.suffix == ".gz" else path.open("rb")
 
     with opened() as stream:
-        archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
+        archive = open_archive(stream, path) if zipfile.is_zipfile(stream) else None
         members = {name.partition("/")[2] for name in archive.namelist()} if archive else set()
         if archive is not None and "archive_format" in members:
             if not reading.trust:

@@ -5,6 +5,7 @@ import gzip
 import os
 import shutil
 import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,6 +52,14 @@ def _read_limited(stream: BinaryIO | gzip.GzipFile, path: Path) -> bytes:
         if sum(map(len, blocks)) > spec.limit("file-bytes"):
             raise past_limit("file-bytes", path)
     return b"".join(blocks)
+
+
+def open_archive(stream: BinaryIO, path: PathLike) -> zipfile.ZipFile:
+    """A zip file, unless its compressed members would unpack past the limit."""
+    archive = zipfile.ZipFile(stream)
+    if sum(member.file_size for member in archive.infolist() if member.compress_type) > spec.limit("file-bytes"):
+        raise past_limit("file-bytes", path)
+    return archive
 
 
 def read_source(path: PathLike) -> Source:

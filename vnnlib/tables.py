@@ -3,9 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,24 +23,22 @@ _SAMPLED_LINES = 20
 @dataclass(frozen=True)
 class Sheet:
     name: str
-    text: str
+    lines: list[str]
     separator: str
 
-    def rows(self) -> list[tuple[int, list[str]]]:
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
         """The line and the trimmed cells of each row that is neither blank nor a `#` comment."""
-        text = self.text.replace("\t", " ") if self.separator == " " else self.text
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=self.separator, skipinitialspace=True)
-        rows = []
+        lines = (line.replace("\t", " ") for line in self.lines) if self.separator == " " else self.lines
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
                 if cells and not cells[0].startswith("#"):
-                    rows.append((reader.line_num, cells))
+                    yield reader.line_num, cells
         except csv.Error as fault:
             raise self.error(reader.line_num, f"this is not CSV: {fault}") from None
-        return rows
 
     def number(self, cell: str) -> float | None:
         """Where commas do not separate cells, a comma is the decimal mark."""
@@ -53,14 +54,15 @@ class Sheet:
 def read_sheet(path: PathLike) -> Sheet:
     source = read_source(path)
     try:
-        text = source.text.decode()
+        source.text.decode()
     except UnicodeDecodeError as fault:
         raise source.error("not-text", fault.start, "this is not UTF-8 text; save it as UTF-8") from None
+    lines = io.TextIOWrapper(io.BytesIO(source.text), "utf-8").readlines()
     # The last lines, because a title may hold any punctuation.
-    lines = [_QUOTED.sub("", line).strip() for line in text.rstrip().rsplit("\n", _SAMPLED_LINES)[-_SAMPLED_LINES:]]
-    lines = [line for line in lines if line and not line.startswith("#")]
-    common = [mark for mark in "\t;|, " if 2 * sum(mark in line for line in lines) > len(lines) - (len(lines) == 2)]
-    return Sheet(source.name, text, common[0] if common else ",")
+    bare = (_QUOTED.sub("", line).strip() for line in reversed(lines))
+    last = list(islice((line for line in bare if line and not line.startswith("#")), _SAMPLED_LINES))
+    common = [mark for mark in "\t;|, " if 2 * sum(mark in line for line in last) > len(last) - (len(last) == 2)]
+    return Sheet(source.name, lines, common[0] if common else ",")
 
 
 def format_rows(rows: Iterable[Sequence[object]]) -> str:
@@ -74,33 +76,46 @@ def inert_path(path: str) -> str:
     return f"./{path}" if path.startswith(tuple("=+-@\t\r")) else path
 
 
+def read_array(stream: IO[bytes], path: PathLike) -> NDArray[Any]:
+    """The content of an `.npy` file."""
+    try:
+        return finite_numbers(np.lib.format.read_array(stream), path)
+    except (ValueError, EOFError, MemoryError, TokenError) as fault:
+        raise error("unreadable", f"this is not an array of numbers: {fault}", path) from None
+
+
 def read_numbers(path: PathLike) -> tuple[NDArray[Any], list[str]]:
     """The array in an `.npy` file, or the rows of a CSV file, and the names in its header if it has one."""
     if plain_name(path).suffix.lower() == ".npy":
-        try:
-            return finite_numbers(np.load(io.BytesIO(read_bytes(path))), path), []
-        except (ValueError, EOFError, OSError, MemoryError) as fault:
-            raise error("unreadable", f"this is not an array of numbers: {fault}", path) from None
-    sheet = read_sheet(path)
+        return read_array(io.BytesIO(read_bytes(path)), path), []
+    sheet, header = read_sheet(path), list[str]()
     rows = sheet.rows()
-    first = next((at for at, (_, cells) in enumerate(rows) if _is_data(sheet, cells)), None)
+    while (first := next(rows, None)) and not _is_data(sheet, first[1]):
+        header = first[1]
     if first is None:
         raise sheet.error(None, "there is no row of numbers in this file")
-    header, rows = rows[first - 1][1] if first else [], rows[first:]
-    width = len(rows[0][1])
-    if rows[0][1] == list(map(str, range(width))) and width > 2 and len(rows) > 1 and not header:
-        raise sheet.error(rows[0][0], "this row could be data or a header of column numbers", "add a header of names")
-    values = np.empty((len(rows), width))
-    for at, (line, cells) in enumerate(rows):
-        if len(cells) != width:
-            raise sheet.error(line, f"this row has {len(cells)} cells, but the first has {width}")
-        numbers = list(map(sheet.number, cells))
-        if None in numbers:
-            raise sheet.error(line, f"`{cells[numbers.index(None)][:40]}` is not a number")
-        values[at] = numbers
-    if len(bad := np.flatnonzero(~np.isfinite(values).all(axis=1))):
-        raise sheet.error(rows[bad[0]][0], "this row holds a number that is not finite")
-    return values, header if len(header) == width else []
+    line, cells = first
+    width = len(cells)
+    if cells == list(map(str, range(width))) and width > 2 and not header and next(rows, None):
+        raise sheet.error(line, "this row could be data or a header of column numbers", "add a header of names")
+    names = header if len(header) == width else []
+    # NumPy is many times faster, but knows no decimal comma or empty cell, and cannot name a fault's line.
+    with suppress(ValueError):
+        separator = sheet.separator.strip(" ") or None
+        values = np.loadtxt(sheet.lines[line - 1 :], comments=None, delimiter=separator, quotechar='"', ndmin=2)
+        if values.shape[1] == width and np.isfinite(values).all():
+            return values, names
+    return np.array([_numbers(sheet, *row, width) for row in sheet.rows() if row[0] >= line]), names
+
+
+def _numbers(sheet: Sheet, line: int, cells: list[str], width: int) -> NDArray[Any]:
+    if len(cells) != width:
+        raise sheet.error(line, f"this row has {len(cells)} cells, but the first has {width}")
+    if None in (numbers := list(map(sheet.number, cells))):
+        raise sheet.error(line, f"`{cells[numbers.index(None)][:40]}` is not a number")
+    if not np.isfinite(values := np.array(numbers)).all():
+        raise sheet.error(line, "this row holds a number that is not finite")
+    return values
 
 
 def _is_data(sheet: Sheet, cells: list[str]) -> bool:

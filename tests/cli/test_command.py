@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 
 import onnx
 import psutil
@@ -116,3 +117,13 @@ def test_the_official_package_still_imports_beside_ours(tmp_path):
 
 def test_every_exported_name_exists():
     assert all(callable(getattr(vnnkit, name)) for name in vnnkit.__all__)
+
+
+@pytest.mark.parametrize("name", ["d.npz", "m.pt", "m.keras"])
+def test_an_archive_that_unpacks_enormously_is_refused(tmp_path, cli, name):
+    with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", "")
+        archive.getinfo("x.npy").file_size = 2**40
+    command = ["train", "--layers", "2,1"] if name == "d.npz" else ["convert"]
+    ended = cli(*command, tmp_path / name, "-o", tmp_path / "m.onnx")
+    assert (ended.returncode, "[limit]" in ended.stderr, (tmp_path / "m.onnx").exists()) == (2, True, False)

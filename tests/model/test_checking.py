@@ -53,6 +53,16 @@ def test_a_huge_declared_shape_is_refused():
     assert codes(vnnkit.check(proto).findings) == ["limit"]
 
 
+@pytest.mark.parametrize(
+    "body",
+    ["C = ConstantOfShape(S) Y = Add(X, C)", "C = Expand(X, S) Y = ReduceSum(C)", "C = Tile(X, S) Y = ReduceSum(C)"],
+)
+def test_a_huge_computed_shape_is_refused(body):
+    proto = model(body, (1, 1), {"S": np.array([2, 2])})
+    proto.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.array([10**6, 10**6]), "S"))
+    assert codes(vnnkit.check(proto).findings)[-1] == "limit"
+
+
 @needs_data
 def test_published_models():
     assert codes(vnnkit.check(BENCHMARKS / "acc" / "onnx" / "NET_0_1.5_5.onnx").findings) == ["type-clash"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,8 @@ Array = NDArray[Any]
 _FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 # Operators whose float operands must all have one type.
 _SAME_TYPE = {"Add", "Sub", "Mul", "Div", "MatMul", "Gemm", "Conv", "Concat", "BatchNormalization", "PRelu"}
+# A tensor with more elements than this is not a shape, nor a list of pads or axes.
+_LONGEST_SHAPE = 32
 _RUNTIME_PREAMBLE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^(]*\(.*?\)(?: const)? )?"
 )
@@ -102,12 +105,34 @@ class Model:
     def session(self, hidden: tuple[str, ...] = ()) -> Any:
         """`hidden` names tensors to expose as further outputs."""
         if hidden not in self._sessions:
+            if not self._sessions:
+                self._refuse_huge_tensors()
             exposed = onnx.ModelProto()
             exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
             # Protobuf merges messages that follow one another, which saves a copy of the weights.
             data = self.proto.SerializeToString() + exposed.SerializeToString()
             self._sessions[hidden] = open_session(data, self.name)
         return self._sessions[hidden]
+
+    def _refuse_huge_tensors(self) -> None:
+        """onnxruntime would try to allocate them. Shapes are inferred without the weights, which would be copied."""
+        graph, make_value = self.proto.graph, onnx.helper.make_tensor_value_info
+        small = [tensor for tensor in graph.initializer if math.prod(tensor.dims) <= _LONGEST_SHAPE]
+        listed = [
+            make_value(t.name, t.data_type, t.dims) for t in graph.initializer if math.prod(t.dims) > _LONGEST_SHAPE
+        ]
+        listed += [
+            make_value(port.name, port.element_type, None if port.shape is None else port.least_shape)
+            for port in self.inputs
+        ]
+        listed += [value for value in graph.input if value.name in self.fed]
+        outline = onnx.GraphProto(node=graph.node, input=listed, initializer=small)
+        proto = onnx.ModelProto(graph=outline, ir_version=onnx.IR_VERSION, opset_import=self.proto.opset_import)
+        # Whatever else is wrong with the model, onnxruntime names it.
+        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            for port in map(Port.of, onnx.shape_inference.infer_shapes(proto, data_prop=True).graph.value_info):
+                if math.prod(size or 1 for size in port.shape or ()) > spec.limit("weights"):
+                    raise error("limit", f"`{port.name}` is {spec.limit_message('weights')}", self.name)
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
         session = self.session(tuple(sorted(set(names) - {port.name for port in self.outputs})))

@@ -4,6 +4,7 @@ import io
 import math
 import re
 import zipfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vnnkit.diagnostics import error
-from vnnkit.files import PathLike, locate, plain_name, read_bytes
+from vnnkit.files import PathLike, locate, open_archive, plain_name, read_bytes
 from vnnkit.query.tree import Array
-from vnnkit.tables import finite_numbers, read_numbers
+from vnnkit.tables import finite_numbers, read_array, read_numbers
 
 _NAMES = (
     ("x", "y"),
@@ -80,14 +81,12 @@ def _table(path: PathLike, targets: Sequence[str], width: int) -> tuple[Array, A
 
 def _npz(path: PathLike) -> tuple[Array, Array]:
     try:
-        with np.load(io.BytesIO(read_bytes(path))) as archive:
-            keys = {key.lower(): key for key in archive}
+        with open_archive(io.BytesIO(read_bytes(path)), path) as archive:
+            keys = {member.removesuffix(".npy").lower(): member for member in archive.namelist()}
             if (pair := next((pair for pair in _NAMES if keys.keys() >= set(pair)), None)) is None:
-                raise error(
-                    "unreadable", f"expected the arrays `x` and `y`, found {', '.join(archive) or 'none'}", path
-                )
-            return finite_numbers(archive[keys[pair[0]]], path), finite_numbers(archive[keys[pair[1]]], path)
-    except (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile) as fault:
+                raise error("unreadable", f"expected the arrays `x` and `y`, found {', '.join(keys) or 'none'}", path)
+            return read_array(archive.open(keys[pair[0]]), path), read_array(archive.open(keys[pair[1]]), path)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError) as fault:
         raise error("unreadable", f"this is not an .npz file of numbers: {fault}", path) from None
 
 
