@@ -1,6 +1,6 @@
 """Reachable sets beside nnenum's exact enumeration, and witness replay beside the 2026 scorer, without start-up.
 
-Each peer runs in a Python of its own, which can import it.
+Each peer runs in a Python of its own, which can import it. Both sides compute a reachable set once before the timing.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import onnx
 from timing import heading, row, timed_code
 
 import vnnkit
+from vnnkit.model.load import load_proto
 from vnnkit.training.acc import LOWER, UPPER
 
 NNENUM = """
@@ -30,13 +31,14 @@ def reachable_sets(data: Path, python: str, scratch: Path) -> None:
     for number in range(3):
         model = str(scratch / "repaired.onnx")
         # nnenum reads only float32, which is the type of the weights.
-        proto = onnx.load(data / f"benchmarks/acc/onnx/NET_{number}_1.5_5.onnx")
+        proto = load_proto(data / f"benchmarks/acc/onnx/NET_{number}_1.5_5.onnx")
         for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output):
             value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
         vnnkit.convert_model(proto, model)
-        ours = timed_code("from vnnkit import reach", f"reach({query!r}, {model!r}).ranges").inner
+        work = f"reach({query!r}, {model!r}).ranges"
+        ours = timed_code(f"from vnnkit import reach\n{work}", work).inner
         work = f"peer.enumerate_network(np.array({box}), peer.load_onnx_network_optimized({model!r}))"
-        theirs = timed_code(NNENUM, work, 1, python).inner
+        theirs = timed_code(NNENUM + work, work, python=python).inner
         row(f"Exact reachable set of Net{number}", ours, theirs, theirs / ours)
 
 
@@ -49,7 +51,8 @@ def replay(data: Path, python: str, scratch: Path) -> None:
     (listed := scratch / "calls.txt").write_text(repr(calls))
     setup = f"import ast, counterexamples\ncalls = ast.literal_eval(open({str(listed)!r}).read())"
     theirs = timed_code(setup, "for call in calls: counterexamples.get_ce_diff(*call)", python=python).inner
-    ours = timed_code("from vnnkit import audit", f"audit({str(results)!r}, {str(benchmark)!r}, reference=False)").inner
+    work = f"audit({str(results)!r}, {str(benchmark)!r}, reference=False)"
+    ours = timed_code("from vnnkit import audit", work).inner
     row(f"Replay of {len(calls)} witnesses", ours, theirs, theirs / ours)
 
 

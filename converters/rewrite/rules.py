@@ -117,13 +117,17 @@ def _matmul(call: Call) -> Value:
 
 
 def _gemm(call: Call) -> Value:
+    """In PyTorch's form where it can be, since several verifiers read no other."""
+    usual = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
+    settings = {name: each for name, each in call.kept(*usual).items() if each != usual[name]}
     if isinstance(call[0], Tensor) and isinstance(weights := call[1], np.ndarray) and not call.attribute("transA"):
-        operands: list[Value] = [*_absorbed(call, weights, call.attribute("transB", 0))]
+        operands: list[Value] = [*_absorbed(call, weights if call.attribute("transB") else weights.T, 1)]
+        settings["transB"] = 1
         operands += [call.write.plain(bias) if isinstance(bias, Tensor) else bias for bias in call.values()[2:]]
     else:
         operands = call.plain()
     operands += [np.zeros(call.shape[1])] * (len(operands) == 2)
-    return call.write.node("Gemm", operands, call.shape, None, **call.kept("alpha", "beta", "transA", "transB"))
+    return call.write.node("Gemm", operands, call.shape, None, **settings)
 
 
 def _windowed(call: Call) -> list[Value]:

@@ -93,9 +93,10 @@ class Writer:
         if shape == value.stored:
             return Tensor.of(value.name, shape)
         if (key := (value.name, shape)) not in self._done:
-            flattens = len(shape) == 2 < len(value.stored) and shape[0] == value.stored[0]
-            operands: list[Value] = [value] if flattens else [value, np.array(shape)]
-            self._done[key] = self.node("Flatten" if flattens else "Reshape", operands, shape)
+            if len(shape) == 2 < len(value.stored) and shape[0] == value.stored[0]:
+                self._done[key] = self.node("Flatten", [value], shape, axis=1)
+            else:
+                self._done[key] = self.node("Reshape", [value, np.array(shape)], shape)
         return self._done[key]
 
     def unpadded(self, value: Tensor) -> Tensor:

@@ -31,6 +31,13 @@ def test_what_the_table_lacks_is_refused_and_nothing_is_written(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_dense_layer_is_written_in_the_form_that_verifiers_read():
+    source = model("Y = Gemm<alpha=1.0, transA=0, transB=0>(X, W)", (1, 3), {"W": normal(3, 2)})
+    [node] = (converted := vnnkit.convert_model(source).proto).graph.node
+    assert ([(each.name, each.i) for each in node.attribute], len(node.input)) == ([("transB", 1)], 3)
+    np.testing.assert_allclose(predict(converted, x := normal(1, 3)), predict(source, x), rtol=1e-5)
+
+
 def test_a_wrong_rewrite_is_caught_even_with_tiny_outputs(tmp_path, monkeypatch):
     source = model("A = Abs(X) P = MatMul(A, W) Y = Add(P, B)", (1, 4), {"W": 1e-7 * normal(4, 2), "B": [1e-6, 0.0]})
     (target := tmp_path / "m.onnx").write_bytes(b"earlier")

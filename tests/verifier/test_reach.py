@@ -93,7 +93,7 @@ def test_the_authors_networks(number):
     folder = BENCHMARKS / "acc"
     proto = vnnkit.convert_model(folder / "onnx" / f"NET_{number}_1.5_5.onnx").proto
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in proto.graph.initializer}
-    layers = [(weights[node.input[1]].T, weights[node.input[2]]) for node in proto.graph.node if node.op_type == "Gemm"]
+    layers = [(weights[node.input[1]], weights[node.input[2]]) for node in proto.graph.node if node.op_type == "Gemm"]
     sets = [
         vnnkit.reach(folder / "vnnlib" / "prop_outbounds.vnnlib", proto, method=m)
         for m in ("complete", "mixed", "over-approx")
