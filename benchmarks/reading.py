@@ -3,6 +3,7 @@
 import random
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from timing import heading, row, timed_code
@@ -22,18 +23,24 @@ def respaced(text: str) -> str:
     return "( assert".join([head, *assertions]).replace(")\n", " ) ; note\r\n")
 
 
+def write_spellings(path: str, files: list[Path]) -> None:
+    query = vnnkit.read_query(path)
+    texts = [query.source.text.decode(), second := vnnkit.convert(query, to="2.0").text, respaced(second)]
+    for file, text in zip(files, texts, strict=True):
+        file.write_text(text)
+
+
 def main(paths: list[str]) -> None:
     heading("Query", "1.0, s", "2.0, s", "Respaced, s", "MB", "Official, s", "Official, MB", "Ratio")
     for path in paths:
-        query = vnnkit.read_query(path)
-        texts = [query.source.text.decode(), second := vnnkit.convert(query, to="2.0").text, respaced(second)]
         with tempfile.TemporaryDirectory() as scratch:
             files = [Path(scratch, f"{number}.vnnlib") for number in range(3)]
-            for file, text in zip(files, texts, strict=True):
-                file.write_text(text)
+            # In a process of its own, because a child's peak memory starts at its parent's.
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(write_spellings, path, files).result()
             ours = [timed_code(OURS, f"read_query({str(file)!r}).linear_form()") for file in files]
             cells = [Path(path).name, *(each.inner for each in ours), round(max(each.megabytes for each in ours[:2]))]
-            if len(second) > LARGEST_FOR_OFFICIAL:
+            if files[1].stat().st_size > LARGEST_FOR_OFFICIAL:
                 row(*cells, "", "", "")
                 continue
             theirs = timed_code(OFFICIAL, f"vnnlib.compat.transform(vnnlib.parse_query_file({str(files[1])!r}))")

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import hashlib
 import os
 import shutil
 import tempfile
@@ -119,3 +120,16 @@ def new_file(path: PathLike) -> Iterator[Path]:
 def write_bytes(path: PathLike, data: bytes) -> None:
     with new_file(path) as partial:
         partial.write_bytes(data)
+
+
+def cache_folder(sources: bytes) -> Path | None:
+    """Where to keep what is made from these sources, if there is anywhere to write."""
+    try:
+        base = os.environ.get("VNNKIT_CACHE") or Path(
+            os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vnnkit"
+        )
+        folder = Path(base, hashlib.sha256(sources).hexdigest()[:16])
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None

@@ -1,17 +1,22 @@
 """From text to one parse tree for each command, by the grammars in `spec`."""
 
+import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
+from pickle import UnpicklingError
 from typing import Any, Protocol
 
+import lark
 from lark import Lark, Token
 from lark.exceptions import UnexpectedToken
 from lark.lexer import Lexer
 
-from vnnkit import spec
-from vnnkit.diagnostics import Finding, Source
+from vnnkit import __version__, spec
+from vnnkit.diagnostics import Finding, Source, VnnkitError
+from vnnkit.files import cache_folder, write_bytes
 from vnnkit.query.scan import Scanner
 
 
@@ -53,13 +58,25 @@ class _GivenTokens(Lexer):
         return iter(tokens)
 
 
+def _lalr_parser(grammar: str) -> Lark:
+    """Building its tables takes longer than reading most queries. Lark's own cache is not written atomically."""
+    folder = cache_folder(f"{lark.__version__} {__version__} {grammar}".encode())
+    if folder is not None:
+        with suppress(OSError, EOFError, UnpicklingError):
+            return Lark.load(io.BytesIO((folder / "parser").read_bytes()))
+    parser = Lark(grammar, start="command", parser="lalr", lexer=_GivenTokens, keep_all_tokens=True)
+    if folder is not None:
+        parser.save(saved := io.BytesIO())
+        with suppress(VnnkitError):
+            write_bytes(folder / "parser", saved.getvalue())
+    return parser
+
+
 class _Language:
     """A grammar's parser, and its terminals for our lexer."""
 
     def __init__(self, generation: int) -> None:
-        self.parser = Lark(
-            spec.grammar(generation), start="command", parser="lalr", lexer=_GivenTokens, keep_all_tokens=True
-        )
+        self.parser = _lalr_parser(spec.grammar(generation))
         terminals = self.parser.terminals
         self.keywords = {t.pattern.value: t.name for t in terminals if t.pattern.type == "str"}
         patterns = {t.name: t.pattern.to_regexp() for t in terminals if t.pattern.type == "re"}

@@ -42,26 +42,42 @@ class OutputRange:
 
 
 class _Stars:
-    """The part of a reachable set that comes from one polytope of inputs."""
+    """The part of a reachable set that comes from one polytope of inputs.
 
-    def __init__(self, stars: Sequence[Star], exact: bool) -> None:
-        self._stars, self.exact = stars, exact
+    Its stars hold only the outputs. A predicate starts with the free inputs, whose own basis would be a large square.
+    """
+
+    def __init__(self, core: Core, stars: Sequence[Star], exact: bool) -> None:
+        self._core, self._stars, self.exact = core, stars, exact
 
     def __len__(self) -> int:
         return len(self._stars)
 
-    def star(self, index: int) -> Star:
+    def _outputs(self, index: int) -> Star:
         return self._stars[index]
 
+    def star(self, index: int, axes: Sequence[int]) -> Star:
+        """With these of the inputs and outputs as its coordinates."""
+        core, outputs, chosen = self._core, self._outputs(index), np.array(axes)
+        fixed = core.whole(np.zeros((core.inputs, 1)))[:, 0]
+        basis, is_output = np.zeros((len(chosen), len(outputs.lower))), chosen >= len(fixed)
+        basis[:, : core.inputs] = chosen[:, None] == np.arange(len(fixed))[core.free]
+        basis[is_output] = outputs.basis[chosen[is_output] - len(fixed)]
+        return replace(outputs, centre=np.append(fixed, outputs.centre)[chosen], basis=basis)
+
     def minima(self, directions: Array) -> list[tuple[float, Array | None]]:
-        found = zip(*(star.minima(directions) for star in self._stars), strict=True)
-        return [min(column, key=lambda pair: pair[0]) for column in found]
+        """For each direction of the outputs, a lower bound and the inputs that reach it."""
+        found = zip(*(star.lowest_predicates(directions) for star in self._stars), strict=True)
+        return [
+            (least, None if predicate is None else self._core.whole(predicate[: self._core.inputs, None])[:, 0])
+            for least, predicate in (min(column, key=lambda pair: pair[0]) for column in found)
+        ]
 
     def near(self, point: Array, tolerance: float) -> Sequence[int]:
         return range(len(self))
 
     def polygons(self, axes: Sequence[int]) -> list[Array]:
-        return [star.polygon(axes) for star in self._stars]
+        return [self.star(index, axes).polygon([0, 1]) for index in range(len(self))]
 
 
 class _Pieces(_Stars):
@@ -77,7 +93,7 @@ class _Pieces(_Stars):
     def _table(self) -> Array:
         return np.hstack([self._core.whole(self._cells.points.T).T, self._cells.values])
 
-    def star(self, index: int) -> Star:
+    def _outputs(self, index: int) -> Star:
         core, cells, region = self._core, self._cells, self._region
         middle = cells.points[cells.vertices(index)].mean(axis=0)
         rows, signs = np.column_stack([core.matrix[:, : core.inputs], core.bias]), np.zeros((core.neurons, 1))
@@ -87,19 +103,12 @@ class _Pieces(_Stars):
                 rows[layer.span] * (signs[layer.span] < 0)
             )
         faces, outputs = signs * rows[: core.neurons], rows[core.neurons :]
-        centre, basis = np.append(region.centre, outputs[:, -1]), np.vstack([region.basis, outputs[:, :-1]])
-        return Star(
-            centre,
-            basis,
-            np.vstack([region.matrix, faces[:, :-1]]),
-            np.append(region.limits, -faces[:, -1]),
-            region.lower,
-            region.upper,
-        )
+        return replace(region.cut(faces[:, :-1], -faces[:, -1]), centre=outputs[:, -1], basis=outputs[:, :-1])
 
     def minima(self, directions: Array) -> list[tuple[float, Array | None]]:
         points = self._table[np.flatnonzero(np.bincount(self._cells.members))]
-        return [(float(heights.min()), points[heights.argmin()]) for heights in (points @ each for each in directions)]
+        inputs, outputs = np.split(points, [-directions.shape[1]], axis=1)
+        return [(float(heights.min()), inputs[heights.argmin()]) for heights in (outputs @ each for each in directions)]
 
     def near(self, point: Array, tolerance: float) -> Sequence[int]:
         offsets, starts = self._table[self._cells.members, -len(point) :] - point, self._cells.starts[:-1]
@@ -125,13 +134,13 @@ class ReachableSet:
         return sum(map(len, self._parts))
 
     def __iter__(self) -> Iterator[Star]:
-        return (part.star(index) for part in self._parts for index in range(len(part)))
+        return (part.star(index, range(len(self.names))) for part in self._parts for index in range(len(part)))
 
     def contains(self, point: ArrayLike, tolerance: float = 1e-6) -> bool:
         """The point is a value of the outputs, or of the inputs followed by the outputs."""
         target = np.ravel(point).astype(float)
         return any(
-            part.star(index).contains(target, tolerance)
+            part.star(index, range(len(self.names))[-len(target) :]).contains(target, tolerance)
             for part in self._parts
             for index in part.near(target, tolerance)
         )
@@ -140,10 +149,10 @@ class ReachableSet:
     def ranges(self) -> list[OutputRange]:
         """Of each output. Empty if the set is."""
         first = self.instance.query.input_count
-        units = np.eye(len(self.names) - first, len(self.names), first)
+        units = np.eye(len(self.names) - first)
         columns = zip(*(part.minima(np.vstack([units, -units])) for part in self._parts), strict=True)
         ends = [min(column, key=lambda pair: pair[0]) for column in columns]
-        inputs = [point[:first] if self.exact and point is not None else None for _, point in ends]
+        inputs = [point if self.exact else None for _, point in ends]
         halves = zip(self.names[first:], ends, ends[len(units) :], inputs, inputs[len(units) :], strict=False)
         return [OutputRange(name, low[0], -high[0], lowest, highest) for name, low, high, lowest, highest in halves]
 
@@ -227,26 +236,21 @@ def _reach(instance: Instance, region: Alternative, control: Control) -> _Stars:
     graph = Graph(lowered.build.input, lowered.build.variable(lowered.view[query.input_count :]).node)
     core = reduce_graph(graph, lower[:, None], upper[:, None], control)
     fixed = core.whole(np.zeros((core.inputs, 1)))[:, 0]
-    start = (
-        Star.box(lower[core.free], upper[core.free])
-        .mapped(np.eye(len(lower))[:, core.free], fixed)
-        .cut(region.input_matrix, region.rhs)
-    )
+    normals, room = region.input_matrix[:, core.free], region.rhs - region.input_matrix @ fixed
     refined = refinement(core, core.neurons if control.refined is None else control.refined)
     if refined.all() and core.only_relu and core.inputs <= MOST_INPUTS:
-        return _Pieces(core, Cells(core, start.matrix, start.limits, control), start)
+        start = Star.box(lower[core.free], upper[core.free]).cut(normals, room)
+        return _Pieces(core, Cells(core, normals, room, control), start)
     reachability, stars, exact, held = Reachability(core, core.root, refined, control), [], True, 0
     box, outputs = (reachability.program.lower, reachability.program.upper), slice(core.neurons, None)
-    basis, normals = (np.pad(each, ((0, 0), (0, len(box[0]) - core.inputs))) for each in (start.basis, start.matrix))
-    for found in reachability.stars(tuple(map(Halfspace, normals, start.limits))):
+    normals = np.pad(normals, ((0, 0), (0, len(box[0]) - core.inputs)))
+    for found in reachability.stars(tuple(map(Halfspace, normals, room))):
         matrix = np.reshape([each.normal for each in found.constraints], (-1, len(box[0])))
         limits = np.array([each.limit for each in found.constraints])
-        star = Star(
-            np.append(fixed, found.centre[outputs]), np.vstack([basis, found.basis[outputs]]), matrix, limits, *box
-        )
+        star = Star(found.centre[outputs], found.basis[outputs].copy(), matrix, limits, *box)
         if (held := held + star.basis.size + matrix.size) > _MOST_NUMBERS:
             raise TooManyCellsError
         if reachability.program.deepest(found.constraints) is not None:
             stars.append(star)
             exact &= found.exact
-    return _Stars(stars, exact)
+    return _Stars(core, stars, exact)

@@ -60,26 +60,35 @@ class Star:
 
     def minima(self, directions: ArrayLike) -> list[tuple[float, Array | None]]:
         """For each row, a lower bound on `row @ x`, infinite if the star is empty, and a point that reaches it."""
-        program = LinearProgram(self.lower, self.upper)
-        return [self._minimum(program, direction) for direction in np.atleast_2d(directions)]
+        return [(least, self._point(predicate)) for least, predicate in self.lowest_predicates(directions)]
 
-    def _minimum(self, program: LinearProgram, direction: Array) -> tuple[float, Array | None]:
+    def lowest_predicates(self, directions: ArrayLike) -> list[tuple[float, Array | None]]:
+        """As `minima`, with each point's `p` in its place."""
+        program = LinearProgram(self.lower, self.upper)
+        return [self._lowest(program, direction) for direction in np.atleast_2d(directions)]
+
+    def _lowest(self, program: LinearProgram, direction: Array) -> tuple[float, Array | None]:
         least, predicate = program.minimise(direction @ self.basis, self._constraints)
-        return least + float(
-            direction @ self.centre
-        ), None if predicate is None else self.centre + self.basis @ predicate
+        return least + float(direction @ self.centre), predicate
+
+    def _point(self, predicate: Array | None) -> Array | None:
+        return None if predicate is None else self.centre + self.basis @ predicate
 
     def polygon(self, axes: Sequence[int]) -> Array:
         """The corners of its projection on two coordinates, in order. Each edge is pushed outward until it holds."""
         plane = Star(self.centre[list(axes)], self.basis[list(axes)], self.matrix, self.limits, self.lower, self.upper)
         program = LinearProgram(self.lower, self.upper)
-        found = [plane._minimum(program, direction)[1] for direction in np.array([[1.0, 0], [0, 1], [-1, 0], [0, -1]])]
+
+        def furthest(inward: Array) -> Array | None:
+            return plane._point(plane._lowest(program, inward)[1])
+
+        found = [furthest(direction) for direction in np.array([[1.0, 0], [0, 1], [-1, 0], [0, -1]])]
         corners = [corner for corner in found if corner is not None]
         edges, area = list(pairwise(corners + corners[:1])), np.ptp(corners, axis=0).prod() if corners else 0
         while edges and len(corners) < _MOST_CORNERS:
             start, end = edges.pop(0)
             inward = np.array([start[1] - end[1], end[0] - start[0]])
-            if (corner := plane._minimum(program, inward)[1]) is not None and inward @ (start - corner) > 1e-6 * area:
+            if (corner := furthest(inward)) is not None and inward @ (start - corner) > 1e-6 * area:
                 corners.append(corner)
                 edges += [(start, corner), (corner, end)]
         return hull(np.reshape(corners, (-1, 2)))

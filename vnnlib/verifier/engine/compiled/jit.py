@@ -1,8 +1,5 @@
 """Compiling with numba, and where the result is cached."""
 
-import hashlib
-import os
-import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,6 +7,7 @@ from typing import Any, TypeVar
 
 import numba
 
+from vnnkit.files import cache_folder
 from vnnkit.verifier.engine import rounding
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,15 +20,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 def _cache_folder() -> str | None:
     """numba notices changes only in a function's own file, so the folder is named after all the sources."""
     sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(rounding.__file__)]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    folder = Path(os.environ.get("VNNKIT_CACHE") or Path(home, "vnnkit"), digest.hexdigest()[:16])
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return str(folder)
+    folder = cache_folder(b"".join(path.read_bytes() for path in sources))
+    return None if folder is None else str(folder)
 
 
 def helper(function: F) -> F:
