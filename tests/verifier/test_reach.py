@@ -98,9 +98,9 @@ def test_the_authors_networks(number):
         vnnkit.reach(folder / "vnnlib" / "prop_outbounds.vnnlib", proto, method=m)
         for m in ("complete", "mixed", "over-approx")
     ]
-    assert [sets[0].ranges[0].lower, sets[0].ranges[0].upper] == pytest.approx(
-        milp_range(layers, [0, -50, 0], [50, 50, 150]), abs=1e-4
-    )
+    # For the largest network, milp_range takes minutes to give these.
+    expected = milp_range(layers, [0, -50, 0], [50, 50, 150]) if number < 2 else [-3.0471, 1.0077]
+    assert [sets[0].ranges[0].lower, sets[0].ranges[0].upper] == pytest.approx(expected, abs=1e-4)
     for x in np.random.default_rng(0).uniform([0, -50, 0], [50, 50, 150], (20, 3)):
         assert all(each.contains(runtime(proto)(x)) for each in sets)
 
