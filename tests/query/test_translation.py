@@ -26,6 +26,14 @@ def test_the_official_parser_accepts_every_translation_and_the_way_back_means_th
     assert ended.stdout.split()[-1:] == [str(len(paths))], ended.stderr
 
 
+@pytest.mark.parametrize("inputs", [1, 40])
+def test_a_subnormal_bound_stays_exact_and_the_official_parser_reads_it(tmp_path, inputs):
+    query = vnnkit.parse_query(text_v1(inputs, 1, "(<= Y_0 X_0)", box=("-5e-324", "1e-310")))
+    vnnkit.convert(query, target := tmp_path / "q.vnnlib", to="2.0")
+    subprocess.run([sys.executable, "-c", OFFICIAL, target], cwd=tmp_path, check=True)
+    assert same_meaning(query, vnnkit.parse_query(vnnkit.convert(target, to="1.0").text))
+
+
 def test_matrix_names_are_row_major():
     query = vnnkit.parse_query(text_v1(6, 6, "(>= X_4 0.5)", "(>= Y_2 0)"))
     text = vnnkit.convert(query, notation="matrix", networks=model("Y = Relu(X)", (2, 3))).text

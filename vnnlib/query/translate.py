@@ -2,9 +2,11 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -40,6 +42,8 @@ from vnnkit.query.tree import (
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _MOST_FLATTENED = 10_000
+# Takes every subnormal float64 into the normal range.
+_LIFT = 10**16
 
 
 def to_second_generation(
@@ -71,7 +75,8 @@ def to_second_generation(
     networks = [replace(n, tensors=tuple(map(converted, n.tensors))) for n in query.networks]
     if query.generation == 1:
         networks = [replace(networks[0], name=unused("N"))]
-    assertions = _rewritten(query, _without_fractions) or (And(()),)
+    is_real = all(tensor.element_type == "real" for network in networks for tensor in network.tensors)
+    assertions = _rewritten(query, partial(_with_decimals, least=sys.float_info.min * is_real)) or (And(()),)
     return Query(version, tuple(networks), assertions, query.source)
 
 
@@ -117,6 +122,10 @@ def _rewritten(query: Query, rewrite: Callable[[Compare | Table], Formula]) -> t
         raise query.source.error("untranslatable", None, str(fault)) from None
 
 
+def _row_by_row(table: Table, rewrite: Callable[[Compare | Table], Formula]) -> Formula:
+    return fold(table.expanded(), lambda n, parts: type(n)(tuple(parts)) if parts else rewrite(n), connectives)
+
+
 def _constant_truth(comparison: Compare) -> Formula:
     linear = difference(comparison)
     assert linear is not None
@@ -125,22 +134,32 @@ def _constant_truth(comparison: Compare) -> Formula:
     return And(()) if sign in allowed[comparison.relation] else Or(())
 
 
-def _without_fractions(node: Compare | Table) -> Formula:
-    """2.x has only decimals, so a comparison that holds a number such as 1/3 is multiplied out."""
+def _with_decimals(node: Compare | Table, least: float) -> Formula:
+    """2.x has only decimals, so a comparison that holds a number such as 1/3 is multiplied out.
+
+    So is one with a number nearer zero than `least`: the official parser refuses subnormal numbers.
+    """
     if isinstance(node, Table):
-        return node
+        is_readable = ((np.abs(node.value) >= least) | (node.value == 0)).all()
+        return node if is_readable else _row_by_row(node, partial(_with_decimals, least=least))
     if highest_variable(node) < 0:
         return _constant_truth(node)
-    if all(decimal(leaf.value) for leaf in walk([node]) if isinstance(leaf, Number)):
+    if all(_factor(leaf.value, least) == 1 for leaf in walk([node]) if isinstance(leaf, Number)):
         return node
-    (left, right), _ = _common_scale([fold(side, _scaled) for side in (node.left, node.right)])
+    (left, right), _ = _common_scale([fold(side, partial(_scaled, least=least)) for side in (node.left, node.right)])
     return replace(node, left=left, right=right)
 
 
-def _scaled(node: Term, parts: list[tuple[Term, int]]) -> tuple[Term, int]:
+def _factor(value: Fraction, least: float) -> int:
+    if decimal(value) is None:
+        return value.denominator
+    return _LIFT if 0 < abs(value) < least else 1
+
+
+def _scaled(node: Term, parts: list[tuple[Term, int]], least: float) -> tuple[Term, int]:
     """A term with only decimals, and the positive whole number by which it exceeds this one."""
-    if isinstance(node, Number) and decimal(node.value) is None:
-        return Number(Fraction(node.value.numerator)), node.value.denominator
+    if isinstance(node, Number):
+        return Number(node.value * (factor := _factor(node.value, least))), factor
     if not isinstance(node, Arithmetic):
         return node, 1
     if node.operator == "*":
@@ -162,7 +181,7 @@ def _plain(node: Compare | Table) -> Formula:
     if isinstance(node, Table):
         if not np.any(node.relation == RELATIONS.index("==")):
             return node
-        return fold(node.expanded(), lambda n, parts: type(n)(tuple(parts)) if parts else _plain(n), connectives)
+        return _row_by_row(node, _plain)
     node = _solved(node)
     if node.relation == "==":
         return And((replace(node, relation=">="), replace(node, relation="<=")))
