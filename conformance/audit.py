@@ -103,7 +103,11 @@ def audit(
     replays: dict[Entry, Validation] = {}
     for row in sorted(by_row, key=lambda row: row.paths):
         if claims := [entry for entry in by_row[row] if entry.answer == "sat"]:
-            instance = loader.instance(opened.file(row.query), opened.models(row), safe_region)
+            try:
+                instance = loader.instance(opened.file(row.query), opened.models(row), safe_region)
+            except VnnkitError as fault:
+                findings += [finding for finding in fault.findings if finding not in findings]
+                continue
             replays |= {entry: _replay(instance, entry.witness) for entry in claims}
     proofs = {
         row: entry for row in by_row for entry in by_row[row] if entry in replays and replays[entry].verdict == "valid"
@@ -143,8 +147,8 @@ def _judged(
     for entry in entries:
         replay, evidence = replays.get(entry), None
         claim = "timeout" if entry.seconds > (row.timeout or entry.seconds) else entry.answer
-        if claim == "sat" and replay is not None:
-            status, reason = _on_witness(replay)
+        if claim == "sat":
+            status, reason = _on_witness(replay) if replay else ("not-confirmed", "the instance cannot be opened")
         elif claim == "unsat" and reference == "sat":
             status, reason = "refuted", f"{proof.tool if proof else OURSELVES} has a valid witness"
             evidence = benchmark.witness_name(row)

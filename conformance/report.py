@@ -31,7 +31,7 @@ def format_report(audit: Audit) -> str:
 <h2>Instances decided within each time</h2>
 <svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Cactus plot">{"".join(_cactus(audit))}</svg>
 <h2>Scored, but open to doubt</h2>
-<p>A witness just outside the input region, or an <code>unsat</code> that was neither confirmed nor refuted.</p>
+<p>A witness just outside the input region, or an answer that was neither confirmed nor refuted.</p>
 {_judgements(doubtful)}
 <details><summary>All {len(audit.rows):,} results</summary>{_judgements(audit.rows)}</details>
 {"".join(f"<p class='bad'>{escape(str(finding))}</p>" for finding in audit.findings)}

@@ -99,6 +99,14 @@ def test_an_audit_refutes_with_our_own_witness_and_scores(tmp_path, cli):
     assert vnnkit.audit(tmp_path / "field", benchmark, reference=False).rows[0].status == "not-confirmed"
 
 
+def test_a_broken_instance_costs_an_audit_one_row(tmp_path):
+    vnnkit.run(benchmark := write_benchmark(tmp_path / "b", (0.25, 0.5)), tmp_path / "out")
+    (benchmark / "vnnlib" / "p0.vnnlib").write_text("(assert")
+    report = vnnkit.audit(tmp_path / "out", benchmark)
+    assert [(row.claim, row.status) for row in report.rows] == [("sat", "not-confirmed"), ("sat", "confirmed")]
+    assert (report.ok, report.findings[0].code) == (False, "unclosed")
+
+
 @needs_data
 def test_the_audit_of_a_published_field():
     rows = vnnkit.audit(DATA / "results", BENCHMARKS / "acasxu").rows

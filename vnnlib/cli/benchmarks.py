@@ -172,6 +172,7 @@ def suite(arguments: Arguments) -> int:
         for trial in done.trials:
             if trial.status != "passed":
                 reason = f": {trial.reason}" * bool(trial.reason)
-                output.say(f"{trial.status} {trial.case}: {trial.answer} instead of {trial.expected}{reason}")
+                instead = f" instead of {trial.expected}" * (trial.answer != trial.expected)
+                output.say(f"{trial.status} {trial.case}: {trial.answer}{instead}{reason}")
         output.say(", ".join(f"{count} {status}" for status, count in done.counts.items()))
     return int(not done.ok)
