@@ -1,6 +1,9 @@
 """Verdicts against z3, against planted witnesses, and against published results."""
 
 import csv
+import gc
+import itertools
+import threading
 from fractions import Fraction
 from functools import cache
 
@@ -12,6 +15,7 @@ import vnnkit
 from support import BENCHMARKS, DATA, codes, mlp, model, needs_data, random_layers, runtime, text_v1
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.engine import search
+from vnnkit.verifier.engine.core import Core
 from vnnkit.verifier.engine.reduction import reduce_graph
 from vnnkit.verifier.engine.tightening import Care
 
@@ -148,3 +152,18 @@ def test_the_second_generation_drafts_are_decided_once_mended(tmp_path):
     folder = DATA / "v2" / "monotonic_acasxu"
     text = (folder / "vnnlib" / "instance_0.vnnlib").read_text().replace("(Y_f[1] < Y_g[1])", "(< Y_f[1] Y_g[1])")
     assert vnnkit.verify(vnnkit.parse_query(text), {"f": next((folder / "onnx").iterdir())}, timeout=60).answer == "sat"
+
+
+def test_a_stopped_search_frees_its_memory_without_the_collector():
+    network, calls = mlp(random_layers((40, 60, 60, 60, 1), 0)), itertools.count()
+    query = vnnkit.parse_query(text_v1(40, 1, "(>= Y_0 3)"))
+    gc.collect()
+    gc.disable()
+    try:
+        assert vnnkit.verify(query, network, attack=False, stop=lambda: next(calls) > 300).answer == "timed-out"
+        for thread in threading.enumerate():
+            if thread.name.endswith("(work)"):
+                thread.join(20)
+        assert not any(type(each) is Core for each in gc.get_objects())
+    finally:
+        gc.enable()

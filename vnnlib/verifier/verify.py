@@ -68,6 +68,8 @@ def verify(
             instance = open_instance(query, networks, safe_region)
             warnings.extend([*instance.warnings, *lints(instance.query, suspect_safe_region=not safe_region)])
             outcome.set_result(solve(instance, control))
+        except StoppedError:
+            outcome.set_result(_timed_out(control))
         except BaseException as fault:
             outcome.set_exception(fault)
 
@@ -87,6 +89,8 @@ def _await(outcome: Future[Verdict], control: Control, started: float) -> Verdic
         if (elapsed := time.monotonic() - started) > reports * _REPORT_SECONDS:
             reports += 1
             control.notify(f"{elapsed:.0f} s: {control.state()}")
-    if outcome.done() and not isinstance(outcome.exception(), StoppedError):
-        return outcome.result()
+    return outcome.result() if outcome.done() else _timed_out(control)
+
+
+def _timed_out(control: Control) -> Verdict:
     return TimedOut(f"time ran out: {control.state()}")

@@ -62,8 +62,12 @@ def drain(frontier: Frontier[T], step: Callable[[T], Iterable[T]], pacer: Pacer)
     crew.work()
     for helper in crew.helpers:
         helper.join()
-    if crew.faults:
-        raise crew.faults[0]
+    try:
+        if crew.faults:
+            raise crew.faults[0]
+    finally:
+        # A fault's traceback holds the crew, and that cycle would keep the whole frontier in memory.
+        crew.faults.clear()
 
 
 def spread(function: Callable[[T], R], items: Sequence[T], pacer: Pacer) -> list[R]:
