@@ -38,6 +38,7 @@ def read_field(path: Path, benchmark: Benchmark) -> tuple[dict[Row, list[Entry]]
                 findings.append(Finding("unmatched-result", message, str(file), result.row.line))
             for row in rows[:1]:
                 seen.add(row)
+                findings += result.outcome.findings
                 witness = file.parent / benchmark.witness_name(row)
                 witness = witness if witness.exists() else witness.with_suffix("")
                 # A tool's file for all benchmarks repeats the rows of the files below it.

@@ -10,6 +10,7 @@ from vnnkit.tables import format_rows, inert_path, read_sheet
 from vnnkit.witness.answers import answer_of
 
 RESULTS = "results.csv"
+_RUNNERS_ERROR = re.compile("error|no_result_in_file|prepare_instance")
 
 
 @dataclass(frozen=True)
@@ -54,5 +55,9 @@ def read_results(path: Path) -> list[Result]:
         # The competition's runner writes words such as `run_instance_timeout` and `error_exit_code_1`.
         word = cells[4].lower()
         answer = answer_of(word) or ("timeout" if word.startswith(("timeout", "run_instance_timeout")) else "error")
-        results.append(Result(cells[0], row, Outcome(answer, seconds, preparation)))
+        findings = []
+        if answer == "error" and not _RUNNERS_ERROR.match(word):
+            message = f"`{cells[4][:40]}` is not a result, and counts as an error"
+            findings.append(Finding("csv-row", message, sheet.name, line, severity="warning"))
+        results.append(Result(cells[0], row, Outcome(answer, seconds, preparation, findings=tuple(findings))))
     return results

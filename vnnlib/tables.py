@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from tokenize import TokenError
 from typing import IO, Any
@@ -17,6 +17,8 @@ from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.files import PathLike, plain_name, read_bytes, read_source
 
 _QUOTED = re.compile(r'"[^"]*"')
+# A spreadsheet's errors, such as #N/A and #DIV/0!, start like comments.
+_COMMENT = re.compile(r"#(?!(N/A|[A-Z/0]+[!?])$)")
 _SAMPLED_LINES = 20
 
 
@@ -25,6 +27,7 @@ class Sheet:
     name: str
     lines: list[str]
     separator: str
+    _marked: dict[str, str] = field(default_factory=dict)
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """The line and the trimmed cells of each row that is neither blank nor a `#` comment."""
@@ -35,17 +38,25 @@ class Sheet:
                 cells = [cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
-                if cells and not cells[0].startswith("#"):
+                if cells and not _COMMENT.match(cells[0]):
                     yield reader.line_num, cells
         except csv.Error as fault:
             raise self.error(reader.line_num, f"this is not CSV: {fault}") from None
 
     def number(self, cell: str) -> float | None:
-        """Where commas do not separate cells, a comma is the decimal mark."""
+        """Where commas do not separate cells, a comma is the decimal mark, unless other numbers have a point."""
         try:
-            return float(cell if self.separator == "," else cell.replace(",", "."))
+            value = float(cell if self.separator == "," else cell.replace(",", "."))
         except ValueError:
             return None
+        if (mark := "," if "," in cell else ".") in cell and mark not in self._marked:
+            self._marked[mark] = cell
+            if len(self._marked) > 1:
+                message = (
+                    f"`{self._marked[',']}` has a comma and `{self._marked['.']}` a point, so one may mark thousands"
+                )
+                raise self.error(None, message, "write numbers with one decimal mark, and no other")
+        return value
 
     def error(self, line: int | None, message: str, hint: str | None = None) -> VnnkitError:
         return error("csv-row", message, self.name, line=line, hint=hint)
@@ -112,7 +123,9 @@ def _numbers(sheet: Sheet, line: int, cells: list[str], width: int) -> NDArray[A
     if len(cells) != width:
         raise sheet.error(line, f"this row has {len(cells)} cells, but the first has {width}")
     if None in (numbers := list(map(sheet.number, cells))):
-        raise sheet.error(line, f"`{cells[numbers.index(None)][:40]}` is not a number")
+        raise sheet.error(
+            line, f"`{cell[:40]}` is not a number" if (cell := cells[numbers.index(None)]) else "a cell is empty"
+        )
     if not np.isfinite(values := np.array(numbers)).all():
         raise sheet.error(line, "this row holds a number that is not finite")
     return values

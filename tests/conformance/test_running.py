@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import vnnkit
-from support import BENCHMARKS, DATA, as_json, needs_data, script, write_benchmark
+from support import BENCHMARKS, DATA, ROOT, as_json, needs_data, script, write_benchmark
 
 
 def answers(folder):
@@ -99,6 +99,12 @@ def test_an_audit_refutes_with_our_own_witness_and_scores(tmp_path, cli):
     assert vnnkit.audit(tmp_path / "field", benchmark, reference=False).rows[0].status == "not-confirmed"
 
 
+def test_an_audit_names_a_word_that_is_no_result(tmp_path):
+    (results := tmp_path / "tool.csv").write_text("b,onnx/net.onnx,vnnlib/p0.vnnlib,0,unsta,1\n")
+    report = vnnkit.audit(results, write_benchmark(tmp_path / "b"), reference=False)
+    assert (report.rows[0].status, "`unsta`" in report.findings[0].message) == ("no-answer", True)
+
+
 def test_a_broken_instance_costs_an_audit_one_row(tmp_path):
     vnnkit.run(benchmark := write_benchmark(tmp_path / "b", (0.25, 0.5)), tmp_path / "out")
     (benchmark / "vnnlib" / "p0.vnnlib").write_text("(assert")
@@ -151,3 +157,9 @@ def test_a_cluster_needs_no_shared_files_and_survives_a_dead_worker(tmp_path, mo
             for worker in workers:
                 worker.kill()
                 worker.wait()
+
+
+def test_our_own_entry_is_what_the_scaffold_writes(tmp_path):
+    vnnkit.new_tool(tmp_path / "tool")
+    for path in (tmp_path / "tool").iterdir():
+        assert path.read_text() == (ROOT / "vnncomp_scripts" / path.name).read_text(), path.name

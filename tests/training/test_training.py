@@ -87,10 +87,17 @@ def test_a_table_reads_as_people_save_it(tmp_path, text):
     assert (data.inputs.tolist(), data.targets.tolist()) == ([[1, 2], [4, 5.5]], [[3], [6]])
 
 
-@pytest.mark.parametrize("text", ["1,2,3\n4,,6\n", "1,2,3\n4,5\n", "1,2,3\n4,nan,6\n"])
+@pytest.mark.parametrize("text", ["1,2,3\n4,,6\n", "1,2,3\n4,5\n", "1,2,3\n4,nan,6\n", "1,2,3\n#DIV/0!,5,6\n"])
 def test_a_bad_row_is_named(tmp_path, text):
     (tmp_path / "d.csv").write_text(text)
     with pytest.raises(vnnkit.VnnkitError, match=r"d\.csv:2"):
+        load_data(tmp_path / "d.csv", width=2)
+
+
+@pytest.mark.parametrize("text", ["1,5;2;3\n4;1.200;6\n", "1.5\t2\t3\n4\t1,200\t6\n"])
+def test_a_mark_of_thousands_is_not_taken_for_a_decimal_one(tmp_path, text):
+    (tmp_path / "d.csv").write_text(text)
+    with pytest.raises(vnnkit.VnnkitError, match="may mark thousands"):
         load_data(tmp_path / "d.csv", width=2)
 
 
