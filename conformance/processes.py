@@ -31,7 +31,8 @@ class Ended:
     def complaint(self) -> str:
         if self.code is None:
             return f"did not end within {self.seconds:.0f} s"
-        last = self.log.decode(errors="replace").strip().splitlines()[-1:]
+        # An indented line only continues a message.
+        last = [line for line in self.log.decode(errors="replace").strip().splitlines() if line[:1].strip()][-1:]
         return ": ".join(
             [f"was killed by signal {-self.code}" if self.code < 0 else f"exited with {self.code}", *last]
         )[:300]

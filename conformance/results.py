@@ -7,10 +7,15 @@ from pathlib import Path
 from vnnkit.conformance.benchmark import Row, is_heading, read_networks
 from vnnkit.diagnostics import Finding
 from vnnkit.tables import format_rows, inert_path, read_sheet
-from vnnkit.witness.answers import answer_of
+from vnnkit.witness.answers import ANSWERS, answer_of
 
 RESULTS = "results.csv"
-_RUNNERS_ERROR = re.compile("error|no_result_in_file|prepare_instance")
+# The competition's runner has words of its own, and its scorer looks only at how a word starts.
+_STARTS = {
+    **{word: word for word in ANSWERS},
+    **dict.fromkeys(("timed-out", "run_instance_timeout", "prepare_instance_timeout"), "timeout"),
+    **dict.fromkeys(("no_result_in_file", "prepare_instance_error"), "error"),
+}
 
 
 @dataclass(frozen=True)
@@ -52,12 +57,12 @@ def read_results(path: Path) -> list[Result]:
             row = Row(read_networks(cells[1]), cells[2].replace("\\", "/"), line=line)
         except ValueError:
             raise sheet.error(line, "the second cell is neither a path nor a list of names with paths") from None
-        # The competition's runner writes words such as `run_instance_timeout` and `error_exit_code_1`.
-        word = cells[4].lower()
-        answer = answer_of(word) or ("timeout" if word.startswith(("timeout", "run_instance_timeout")) else "error")
-        findings = []
-        if answer == "error" and not _RUNNERS_ERROR.match(word):
+        word, findings = cells[4].lower(), []
+        answer = answer_of(word) or next((_STARTS[start] for start in _STARTS if word.startswith(start)), None)
+        if answer is None:
             message = f"`{cells[4][:40]}` is not a result, and counts as an error"
             findings.append(Finding("csv-row", message, sheet.name, line, severity="warning"))
-        results.append(Result(cells[0], row, Outcome(answer, seconds, preparation, findings=tuple(findings))))
+        results.append(
+            Result(cells[0], row, Outcome(answer or "error", seconds, preparation, findings=tuple(findings)))
+        )
     return results
