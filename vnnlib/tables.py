@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,10 +95,18 @@ def read_array(stream: IO[bytes], path: PathLike) -> NDArray[Any]:
         raise error("unreadable", f"this is not an array of numbers: {fault}", path) from None
 
 
-def read_numbers(path: PathLike) -> tuple[NDArray[Any], list[str]]:
+class Numbers(NamedTuple):
+    """`words` has, for each column of words, those words in order. `values` holds their places."""
+
+    values: NDArray[Any]
+    header: list[str]
+    words: dict[int, list[str]]
+
+
+def read_numbers(path: PathLike, allow_words: bool = False) -> Numbers:
     """The array in an `.npy` file, or the rows of a CSV file, and the names in its header if it has one."""
     if plain_name(path).suffix.lower() == ".npy":
-        return read_array(io.BytesIO(read_bytes(path)), path), []
+        return Numbers(read_array(io.BytesIO(read_bytes(path)), path), [], {})
     sheet, header = read_sheet(path), list[str]()
     rows = sheet.rows()
     while (first := next(rows, None)) and not _is_data(sheet, first[1]):
@@ -115,18 +123,34 @@ def read_numbers(path: PathLike) -> tuple[NDArray[Any], list[str]]:
         separator = sheet.separator.strip(" ") or None
         values = np.loadtxt(sheet.lines[line - 1 :], comments=None, delimiter=separator, quotechar='"', ndmin=2)
         if values.shape[1] == width and np.isfinite(values).all():
-            return values, names
-    return np.array([_numbers(sheet, *row, width) for row in sheet.rows() if row[0] >= line]), names
+            return Numbers(values, names, {})
+    places = _word_places(sheet, line, cells) if allow_words else {}
+    values = np.array([_numbers(sheet, *row, width, places) for row in sheet.rows() if row[0] >= line])
+    return Numbers(values, names, {column: list(words) for column, words in places.items()})
 
 
-def _numbers(sheet: Sheet, line: int, cells: list[str], width: int) -> NDArray[Any]:
+def _word_places(sheet: Sheet, first_line: int, first: list[str]) -> dict[int, dict[str, int]]:
+    """For each column that holds no number at all, the alphabetical place of each word, in lower case."""
+    found = {column: set[str]() for column, cell in enumerate(first) if sheet.number(cell) is None}
+    for line, cells in sheet.rows() if found else ():
+        for column in found if line >= first_line and len(cells) == len(first) else ():
+            found[column].add(cells[column].lower())
+    return {
+        column: {word: place for place, word in enumerate(sorted(words))}
+        for column, words in found.items()
+        if all(word and sheet.number(word) is None for word in words)
+    }
+
+
+def _numbers(sheet: Sheet, line: int, cells: list[str], width: int, places: dict[int, dict[str, int]]) -> NDArray[Any]:
     if len(cells) != width:
         raise sheet.error(line, f"this row has {len(cells)} cells, but the first has {width}")
-    if None in (numbers := list(map(sheet.number, cells))):
+    numbers = [places[at][cell.lower()] if at in places else sheet.number(cell) for at, cell in enumerate(cells)]
+    if None in numbers:
         raise sheet.error(
             line, f"`{cell[:40]}` is not a number" if (cell := cells[numbers.index(None)]) else "a cell is empty"
         )
-    if not np.isfinite(values := np.array(numbers)).all():
+    if not np.isfinite(values := np.array(numbers, float)).all():
         raise sheet.error(line, "this row holds a number that is not finite")
     return values
 

@@ -101,6 +101,17 @@ def test_a_mark_of_thousands_is_not_taken_for_a_decimal_one(tmp_path, text):
         load_data(tmp_path / "d.csv", width=2)
 
 
+def test_classes_may_be_words(tmp_path):
+    kinds = np.where(X[:, 0] > 0.5, "right", ["Left", "left"] * 300)
+    (path := tmp_path / "d.csv").write_text("".join(f"{kind},{a},{b}\n" for kind, (a, b) in zip(kinds, X, strict=True)))
+    done = vnnkit.train(path, (2, 8, 2), None, QUICK, targets=["0"])
+    assert [done.classes[runtime(done.proto)([a, 2000]).argmax()] for a in (0.1, 0.9)] == ["left", "right"]
+    with pytest.raises(vnnkit.VnnkitError, match="holds words"):
+        vnnkit.train(path, (2, 8, 2), None, QUICK)
+    with pytest.raises(vnnkit.VnnkitError, match="an output for each class"):
+        vnnkit.train(path, (2, 8, 1), None, QUICK, targets=["0"])
+
+
 def test_training_goes_on_until_the_property_is_proved():
     x = np.random.default_rng(0).uniform(-1, 1, (800, 2))
     query = vnnkit.parse_query(text_v1(2, 1, "(>= (+ X_0 X_1) 0.5)", "(>= Y_0 0.9)"))

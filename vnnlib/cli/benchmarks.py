@@ -129,7 +129,7 @@ def new_benchmark(arguments: Arguments) -> int:
     from vnnkit.conformance.scaffold import new_benchmark
     from vnnkit.tables import read_numbers
 
-    samples, labels = (path and read_numbers(path)[0] for path in (arguments.samples, arguments.labels))
+    samples, labels = (path and read_numbers(path).values for path in (arguments.samples, arguments.labels))
     settings = options.given(arguments, "deviation", "count", "timeout")
     count = new_benchmark(
         arguments.folder, arguments.network, samples, options.ball(arguments), labels=labels, **settings

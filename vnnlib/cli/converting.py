@@ -114,7 +114,7 @@ def make_property(arguments: Arguments) -> int:
 
     lower, upper, sample = options.flat(arguments.lower), options.flat(arguments.upper), None
     if arguments.sample and not (lower or upper):
-        region, sample = options.ball(arguments), read_numbers(arguments.sample)[0]
+        region, sample = options.ball(arguments), read_numbers(arguments.sample).values
         if arguments.row is not None:
             if not 0 <= arguments.row < len(sample):
                 raise error("bad-argument", f"the rows run from 0 to {len(sample) - 1}", arguments.sample)

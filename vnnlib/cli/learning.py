@@ -140,6 +140,8 @@ def train(arguments: Arguments) -> int:
         output.print_json(done.to_json())
     else:
         output.say(f"wrote {arguments.output} after {plural(len(done.losses['training']), 'epoch')}")
+        if done.classes:
+            output.say(f"its outputs stand for {', '.join(done.classes)}")
         output.say(f"test {done.score}" + (f"; without the properties, {done.plain.score}" if done.plain else ""))
         output.say(f"under onnxruntime, its largest difference from the trained module is {done.error:.3g}")
         for name, verdict in done.verdicts.items():

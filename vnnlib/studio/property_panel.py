@@ -161,7 +161,7 @@ def _classes(session: Session) -> None:
             limit if (value := _bound(field.value)) is None else value
             for field, limit in ((least, -np.inf), (most, np.inf))
         ]
-        sample = read_numbers(Path(forms["Sample (.npy or CSV)"]).expanduser())[0]
+        sample = read_numbers(Path(forms["Sample (.npy or CSV)"]).expanduser()).values
         query = make_property(
             Ball(_bound(radius.value) or 0.0, clip), sample, network=session.state.design.model, label=top.value
         )

@@ -83,6 +83,8 @@ def build_train_panel(session: Session) -> None:
     def draw(result: Any) -> None:
         done, picture = result
         ui.label(f"Trained: test {done.score}.").classes("verdict good")
+        if done.classes:
+            note(f"Its outputs stand for {', '.join(done.classes)}.")
         if done.plain:
             note(
                 f"The property is {'proved' if done.ok else 'not yet proved'}. Without it, the test {done.plain.score}."

@@ -33,10 +33,11 @@ DataLike = PathLike | tuple[ArrayLike, ArrayLike]
 
 @dataclass(frozen=True)
 class Data:
-    """A sample a row, in both."""
+    """A sample a row, in both. Where the targets were words, they are places in `classes`."""
 
     inputs: Array
     targets: Array
+    classes: Sequence[str] = ()
 
 
 def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> Data:
@@ -49,7 +50,7 @@ def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> 
     elif Path(source).is_dir() or re.search(r"idx\d", plain_name(source).name):
         inputs, wanted = _idx_pair(Path(source))
     else:
-        inputs, wanted = _table(source, targets, width)
+        return _table(source, targets, width)
     if not inputs.ndim or not wanted.ndim or len(inputs) != len(wanted):
         raise error(
             "bad-argument",
@@ -59,8 +60,8 @@ def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> 
     return Data(inputs[:, None] if inputs.ndim == 1 else inputs, wanted.reshape(len(wanted), -1))
 
 
-def _table(path: PathLike, targets: Sequence[str], width: int) -> tuple[Array, Array]:
-    table, header = read_numbers(path)
+def _table(path: PathLike, targets: Sequence[str], width: int) -> Data:
+    table, header, words = read_numbers(path, allow_words=True)
     count, names = table.shape[-1] if table.ndim == 2 else 0, [name.lower() for name in header]
     columns = []
     for target in map(str, targets):
@@ -70,13 +71,16 @@ def _table(path: PathLike, targets: Sequence[str], width: int) -> tuple[Array, A
             )
         columns.append(names.index(target.lower()) if target.lower() in names else int(target) % count)
     columns = columns or list(range(width, count))
+    if stray := [column for column in words if [column] != columns]:
+        message = f"the column `{header[stray[0]] if header else stray[0]}` holds words, which only a single target may"
+        raise error("bad-argument", message, path)
     if not 0 < len(columns) == count - width:
         raise error(
             "bad-argument",
             f"this table has {count} columns, and the network takes {width} inputs besides the targets",
             path,
         )
-    return np.delete(table, columns, axis=1), table[:, columns]
+    return Data(np.delete(table, columns, axis=1), table[:, columns], words.get(columns[0], ()))
 
 
 def _npz(path: PathLike) -> tuple[Array, Array]:

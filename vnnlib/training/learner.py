@@ -197,6 +197,9 @@ class _OneByOne(nn.Module):
 def _is_classification(data: Data, outputs: int, task: str) -> bool:
     """Unless the recipe says, one column of targets for several outputs holds classes."""
     columns = data.targets.shape[1]
+    if data.classes and (task == "regression" or outputs != len(data.classes)):
+        count = len(data.classes)
+        raise error("bad-argument", f"the targets are {count} words, so a classifier needs an output for each class")
     if task == "regression" or (task == "auto" and not columns == 1 < outputs):
         if columns != outputs:
             raise error("bad-argument", f"the network has {outputs} outputs, but the data has {columns} targets")

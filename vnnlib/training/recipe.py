@@ -1,6 +1,7 @@
 """How a network is trained, and what comes of it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,7 @@ class Training:
     """`score` is on the test split or, without one, on the data that there is.
 
     With properties, `verdicts` has the verifier's answer to each, and `plain` is the training before they came in.
+    Where the targets were words, `classes` has the word for each output.
     """
 
     proto: "onnx.ModelProto" = field(repr=False)
@@ -75,6 +77,7 @@ class Training:
     error: float
     verdicts: dict[str, str] = field(default_factory=dict)
     plain: "Training | None" = None
+    classes: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
@@ -82,4 +85,5 @@ class Training:
 
     def to_json(self) -> dict[str, Any]:
         scores = {"test": asdict(self.score), "unconstrained": self.plain and asdict(self.plain.score)}
-        return {"ok": self.ok, **scores, "losses": self.losses, "export_error": self.error, "verdicts": self.verdicts}
+        details = {"losses": self.losses, "export_error": self.error, "classes": list(self.classes)}
+        return {"ok": self.ok, **scores, **details, "verdicts": self.verdicts}

@@ -60,7 +60,12 @@ def train(
             def result(path: PathLike | None, **more: Any) -> Training:
                 exported = learner.export(path)
                 return Training(
-                    exported.proto, learner.score(learner.test), fit.losses, exported.comparison.error, **more
+                    exported.proto,
+                    learner.score(learner.test),
+                    fit.losses,
+                    exported.comparison.error,
+                    classes=loaded.classes,
+                    **more,
                 )
 
             if not queries:
