@@ -31,20 +31,23 @@ def write_spellings(path: str, files: list[Path]) -> None:
 
 
 def main(paths: list[str]) -> None:
-    heading("Query", "1.0, s", "2.0, s", "Respaced, s", "MB", "Official, s", "Official, MB", "Ratio")
+    heading("Query", "1.0, s", "2.0, s", "Respaced, s", "MB", "Official, s", "Official, MB", "Ratio", "Second call")
     for path in paths:
         with tempfile.TemporaryDirectory() as scratch:
             files = [Path(scratch, f"{number}.vnnlib") for number in range(3)]
             # In a process of its own, because a child's peak memory starts at its parent's.
             with ProcessPoolExecutor(1) as pool:
                 pool.submit(write_spellings, path, files).result()
-            ours = [timed_code(OURS, f"read_query({str(file)!r}).linear_form()") for file in files]
+            reads = [f"read_query({str(file)!r}).linear_form()" for file in files]
+            ours = [timed_code(OURS, read) for read in reads]
             cells = [Path(path).name, *(each.inner for each in ours), round(max(each.megabytes for each in ours[:2]))]
             if files[1].stat().st_size > LARGEST_FOR_OFFICIAL:
-                row(*cells, "", "", "")
+                row(*cells, "", "", "", "")
                 continue
-            theirs = timed_code(OFFICIAL, f"vnnlib.compat.transform(vnnlib.parse_query_file({str(files[1])!r}))")
-        row(*cells, theirs.inner, round(theirs.megabytes), theirs.inner / max(each.inner for each in ours[:2]))
+            parse = f"vnnlib.compat.transform(vnnlib.parse_query_file({str(files[1])!r}))"
+            theirs = timed_code(OFFICIAL, parse)
+            again = timed_code(f"{OFFICIAL}; {parse}", parse).inner / timed_code(f"{OURS}; {reads[1]}", reads[1]).inner
+        row(*cells, theirs.inner, round(theirs.megabytes), theirs.inner / max(each.inner for each in ours[:2]), again)
 
 
 if __name__ == "__main__":
