@@ -17,7 +17,7 @@ from vnnkit.converters.formats import Format, format_of
 from vnnkit.converters.onnx_file import serialised
 from vnnkit.converters.reading import verifier_runner
 from vnnkit.converters.rewrite.walk import USUAL_OPSET, rewrite
-from vnnkit.converters.source import Box, Reading, Run, Source
+from vnnkit.converters.source import Box, Reading, Run, Source, blaming
 from vnnkit.diagnostics import Finding, error, plural, tolerate
 from vnnkit.files import PathLike, locate, new_file, plain_name
 from vnnkit.model.model import Array, Model, open_session
@@ -159,9 +159,14 @@ def _write(model: Model, format: Format, path: Path | None, target: PathLike | N
         if format.name != "onnx":
             return _adapted(format.read(path, Reading(model.inputs[0].least_shape)))
     session = open_session(str(path) if path else b"".join(serialised(model)), model.name, prepack=False)
-    return lambda inputs: session.run(
-        None, {p.name: x.astype(p.dtype) for p, x in zip(model.inputs, inputs, strict=True)}
-    )
+
+    def run(inputs: Sequence[Array]) -> Sequence[Array]:
+        with blaming("onnxruntime cannot run the converted model", model.name, code="unconvertible"):
+            return list(
+                session.run(None, {p.name: x.astype(p.dtype) for p, x in zip(model.inputs, inputs, strict=True)})
+            )
+
+    return run
 
 
 def _regions(source: Source, queries: Sequence[Query]) -> dict[str, Box]:

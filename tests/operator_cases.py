@@ -52,6 +52,12 @@ TABLE = {
     "unsqueeze": ("U = Unsqueeze(X, A) Y = Add(U, C)", ROW, {"A": [2], "C": normal(2)}),
 }
 REWRITABLE = {
+    "statistics-for-each-element": (
+        "Y = BatchNormalization<spatial=0>(X, S, B, M, V)",
+        (1, 2, 3, 3),
+        {"S": normal(2, 3, 3), "B": normal(2, 3, 3), "M": normal(2, 3, 3), "V": 1 + normal(2, 3, 3) ** 2},
+        7,
+    ),
     "mul": ("Y = Mul(C, X)", IMAGE, {"C": normal(4, 1, 1)}),
     "mul-elementwise": ("Y = Mul(X, C)", IMAGE, {"C": normal(4, 5, 6)}),
     "mul-wide": ("Y = Mul(X, C)", (1, 2000), {"C": normal(2000)}),

@@ -158,6 +158,11 @@ def _windowed(call: Call) -> list[Value]:
 
 def _batch_normalisation(call: Call) -> list[Value]:
     call.refuse_training()
+    if len(call.shape_of(1)) > 1:
+        # Opsets 7 and 8 allow statistics for each element, and later ones only for each channel.
+        gain, bias, mean, variance = (call.constant(place).astype(float) for place in range(1, 5))
+        factor = gain / np.sqrt(variance + call.attribute("epsilon", 1e-5))
+        return [add(call.write, scale(call.write, call.tensor(), factor), bias - factor * mean)]
     return [call.write.node("BatchNormalization", call.plain(), call.shape, None, **call.kept("epsilon"))]
 
 

@@ -108,3 +108,11 @@ def test_every_unsupported_operator_is_named_and_none_is_skipped():
     with pytest.raises(vnnkit.VnnkitError) as refusal:
         vnnkit.verify(vnnkit.parse_query(text_v1(1, 1, "(>= Y_0 5)")), model("A = Sin(X) Y = Erf(A)", (1,)))
     assert codes(refusal.value.findings) == ["unsupported"] * 2
+
+
+@pytest.mark.parametrize("pool", ["AveragePool", "MaxPool"])
+def test_padding_on_which_onnx_and_onnxruntime_differ_is_refused(pool):
+    proto = model(f'Y = {pool}<auto_pad="SAME_UPPER", dilations=[2], kernel_shape=[3]>(X)', (1, 1, 6), opset=19)
+    for job in (lambda: lowered(proto, np.zeros(6), np.ones(6)), lambda: vnnkit.convert_model(proto, opset=19)):
+        with pytest.raises(vnnkit.VnnkitError, match="otherwise than ONNX specifies"):
+            job()

@@ -105,6 +105,8 @@ class NodeCall(Generic[V]):
         mode = self.attribute("auto_pad", "NOTSET")
         pads = (mode == "NOTSET" and self.attribute("pads")) or [0] * 2 * rank
         if mode.startswith("SAME"):
+            if self.node.op_type != "Conv" and max(dilations) > 1:
+                raise UnsupportedError(f"{mode} and dilations, which onnxruntime pads otherwise than ONNX specifies")
             axes = zip(image, kernel, strides, dilations, output, strict=True)
             needed = [max(0, (out - 1) * s + (k - 1) * d + 1 - size) for size, k, s, d, out in axes]
             pads = [(total + (mode == "SAME_LOWER")) // 2 for total in needed]
