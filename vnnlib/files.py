@@ -130,6 +130,7 @@ def cache_folder(sources: bytes) -> Path | None:
         )
         folder = Path(base, hashlib.sha256(sources).hexdigest()[:16])
         folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
     except (OSError, RuntimeError):
         return None
-    return folder if os.access(folder, os.W_OK) else None
+    return folder

@@ -132,9 +132,12 @@ def read_numbers(path: PathLike, allow_words: bool = False) -> Numbers:
 def _word_places(sheet: Sheet, first_line: int, first: list[str]) -> dict[int, dict[str, int]]:
     """For each column that holds no number at all, the alphabetical place of each word, in lower case."""
     found = {column: set[str]() for column, cell in enumerate(first) if sheet.number(cell) is None}
-    for line, cells in sheet.rows() if found else ():
-        for column in found if line >= first_line and len(cells) == len(first) else ():
-            found[column].add(cells[column].lower())
+    if not found:
+        return {}
+    for line, cells in sheet.rows():
+        if line >= first_line and len(cells) == len(first):
+            for column, words in found.items():
+                words.add(cells[column].lower())
     return {
         column: {word: place for place, word in enumerate(sorted(words))}
         for column, words in found.items()

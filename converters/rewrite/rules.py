@@ -117,7 +117,7 @@ def _matmul(call: Call) -> Value:
 
 
 def _gemm(call: Call) -> Value:
-    """In PyTorch's form where it can be, since several verifiers read no other."""
+    """In PyTorch's form where it can be. nnenum's loader, for one, rejects `transA` and `transB=0`."""
     usual = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
     settings = {name: each for name, each in call.kept(*usual).items() if each != usual[name]}
     if isinstance(call[0], Tensor) and isinstance(weights := call[1], np.ndarray) and not call.attribute("transA"):

@@ -61,7 +61,7 @@ class _Stars:
         core, outputs, chosen = self._core, self._outputs(index), np.array(axes)
         fixed = core.whole(np.zeros((core.inputs, 1)))[:, 0]
         basis, is_output = np.zeros((len(chosen), len(outputs.lower))), chosen >= len(fixed)
-        basis[:, : core.inputs] = chosen[:, None] == np.arange(len(fixed))[core.free]
+        basis[:, : core.inputs] = chosen[:, None] == core.free
         basis[is_output] = outputs.basis[chosen[is_output] - len(fixed)]
         return replace(outputs, centre=np.append(fixed, outputs.centre)[chosen], basis=basis)
 
