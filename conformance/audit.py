@@ -106,7 +106,7 @@ def audit(
             try:
                 instance = loader.instance(opened.file(row.query), opened.models(row), safe_region)
             except VnnkitError as fault:
-                findings += [finding for finding in fault.findings if finding not in findings]
+                report.findings += [finding for finding in fault.findings if finding not in report.findings]
                 continue
             replays |= {entry: _replay(instance, entry.witness) for entry in claims}
     proofs = {
@@ -159,7 +159,8 @@ def _judged(
         else:
             status, reason = "no-answer", f"{entry.answer} came late" if claim != entry.answer else ""
         wrong = status in ("refuted", "bad-witness")
-        points = 0 if status == "no-answer" else int(spec.competition("wrong-points" if wrong else "right-points"))
+        is_scored = replay is not None if claim == "sat" else claim == "unsat"
+        points = int(spec.competition("wrong-points" if wrong else "right-points")) if is_scored else 0
         witness = replay.verdict if replay else None
         yield Judgement(
             entry.tool,

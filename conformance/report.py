@@ -30,7 +30,7 @@ def format_report(audit: Audit) -> str:
 {_table(headings, ([tool, *totals.values()] for tool, totals in tools.items()))}
 <h2>Instances decided within each time</h2>
 <svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Cactus plot">{"".join(_cactus(audit))}</svg>
-<h2>Scored, but open to doubt</h2>
+<h2>Open to doubt</h2>
 <p>A witness just outside the input region, or an answer that was neither confirmed nor refuted.</p>
 {_judgements(doubtful)}
 <details><summary>All {len(audit.rows):,} results</summary>{_judgements(audit.rows)}</details>

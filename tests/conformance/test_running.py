@@ -111,6 +111,7 @@ def test_a_broken_instance_costs_an_audit_one_row(tmp_path):
     report = vnnkit.audit(tmp_path / "out", benchmark)
     assert [(row.claim, row.status) for row in report.rows] == [("sat", "not-confirmed"), ("sat", "confirmed")]
     assert (report.ok, report.findings[0].code) == (False, "unclosed")
+    assert [row.points for row in report.rows] == [0, 10]
 
 
 @needs_data
