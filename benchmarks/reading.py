@@ -10,7 +10,7 @@ from timing import heading, row, timed_code
 
 import vnnkit
 
-OURS = "from vnnkit import read_query, parse_query; import vnnkit.query.linear"
+OURS = "from vnnkit import read_query, parse_query; import vnnkit.query.forms.linear"
 OFFICIAL = "import vnnlib, vnnlib.compat"
 # The official parser takes gigabytes past this.
 LARGEST_FOR_OFFICIAL = 50_000_000

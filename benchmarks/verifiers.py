@@ -15,9 +15,9 @@ from pathlib import Path
 
 from timing import VNNKIT, heading, row
 
-from vnnkit.conformance.benchmark import open_benchmark
-from vnnkit.conformance.processes import Family
-from vnnkit.conformance.task import Task
+from vnnkit.conformance.benchmarks.benchmark import open_benchmark
+from vnnkit.conformance.running.processes import Family
+from vnnkit.conformance.running.task import Task
 from vnnkit.witness.answers import answer_of, split_answer
 
 VERIFY = [*VNNKIT, "verify", "{vnnlib}", "--network", "{onnx}", "--timeout", "{timeout}"]

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vnnkit import spec
-from vnnkit.conformance.check import QUERY_SUFFIXES
+from vnnkit.conformance.checks.check import QUERY_SUFFIXES
 from vnnkit.diagnostics import Finding, error
 from vnnkit.files import PathLike, locate, plain_name, write_text
 from vnnkit.query.printer import format_query
-from vnnkit.query.read import as_query
+from vnnkit.query.query import Query
+from vnnkit.query.reading.read import as_query
 from vnnkit.query.transform import unsafe_region
 from vnnkit.query.translate import to_first_generation, to_second_generation
-from vnnkit.query.tree import Query
 
 if TYPE_CHECKING:
     from vnnkit.instance import Networks
@@ -79,7 +79,7 @@ def converter_for(source: object) -> Callable[..., Any]:
     if isinstance(source, Query) or (path and plain_name(path).suffix.lower() in QUERY_SUFFIXES):
         return convert_query
     if path and path.is_dir() and not (path / "saved_model.pb").exists():
-        from vnnkit.conformance.publish import convert_benchmark
+        from vnnkit.conformance.benchmarks.publish import convert_benchmark
 
         return convert_benchmark
     from vnnkit.converters.convert import convert_model

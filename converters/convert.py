@@ -13,19 +13,20 @@ import numpy as np
 import onnx
 
 from vnnkit.converters.equivalence import Comparison, Reference, transposed_runner
-from vnnkit.converters.formats import Format, format_of
-from vnnkit.converters.onnx_file import serialised
+from vnnkit.converters.formats.onnx_file import serialised
+from vnnkit.converters.formats.registry import Format, format_of
 from vnnkit.converters.reading import verifier_runner
 from vnnkit.converters.rewrite.walk import USUAL_OPSET, rewrite
 from vnnkit.converters.source import Box, Reading, Run, Source, blaming
 from vnnkit.diagnostics import Finding, error, plural, tolerate
 from vnnkit.files import PathLike, locate, new_file, plain_name
 from vnnkit.model.model import Array, Model, open_session
+from vnnkit.query.analysis.region import plain_hull
 from vnnkit.query.printer import format_query
-from vnnkit.query.read import as_query
-from vnnkit.query.region import plain_hull
+from vnnkit.query.query import Query
+from vnnkit.query.reading.read import as_query
 from vnnkit.query.transform import substituted
-from vnnkit.query.tree import Query, Role
+from vnnkit.query.tree import Role
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 
 from vnnkit.converters.source import Run
 from vnnkit.model.model import Array, Model
-from vnnkit.verifier.engine.graph import Graph
 from vnnkit.verifier.lowering.builder import Builder, View
 from vnnkit.verifier.lowering.network import lower_network
+from vnnkit.verifier.network.graph import Graph
 
 
 def lowered_graph(model: Model) -> Graph:

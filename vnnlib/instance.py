@@ -13,9 +13,10 @@ from vnnkit.diagnostics import Finding, VnnkitError, errors, past_limit, tolerat
 from vnnkit.files import PathLike
 from vnnkit.model.model import Array, Model, ModelLike, Port, load_model
 from vnnkit.model.structure import isomorphic
-from vnnkit.query.read import as_query
+from vnnkit.query.query import Query
+from vnnkit.query.reading.read import as_query
 from vnnkit.query.transform import redeclared, unsafe_region
-from vnnkit.query.tree import Network, Query, Role, Tensor
+from vnnkit.query.tree import Network, Role, Tensor
 
 T = TypeVar("T")
 Networks = ModelLike | Mapping[str, ModelLike]

@@ -9,7 +9,7 @@ import numpy as np
 
 from vnnkit.diagnostics import error, need
 from vnnkit.files import PathLike, new_file, plain_name
-from vnnkit.verifier.reach import ReachableSet
+from vnnkit.verifier.stars.reach import ReachableSet
 from vnnkit.witness.judge import CheckedWitness
 
 _FORMATS = ("png", "svg", "pdf")

@@ -8,7 +8,7 @@ import pytest
 
 import vnnkit
 from support import BENCHMARKS, DATA, codes, mlp, model, needs_data, random_layers, text_v1, write_benchmark
-from vnnkit.conformance.benchmark import open_benchmark
+from vnnkit.conformance.benchmarks.benchmark import open_benchmark
 
 
 def edit(path, old, new):

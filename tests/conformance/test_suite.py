@@ -7,9 +7,9 @@ import pytest
 import vnnkit
 from support import as_json, script
 from vnnkit import spec
-from vnnkit.conformance.suite import QUERY, cases
+from vnnkit.conformance.suite.suite import QUERY, cases
 from vnnkit.instance import open_instance
-from vnnkit.query.region import plain_hull
+from vnnkit.query.analysis.region import plain_hull
 from vnnkit.verifier.lowering.network import OPERATORS
 from vnnkit.witness.judge import accept
 

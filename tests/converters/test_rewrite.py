@@ -98,7 +98,7 @@ def test_a_third_party_adds_a_format(tmp_path, monkeypatch):
     (info / "METADATA").write_text("Name: plugin\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[vnnkit.formats]\ntext = text_plugin:FORMAT\n")
     reader = "lambda path, reading: read(onnx.parser.parse_model(path.read_text()), reading)"
-    imports = "import onnx.parser, vnnkit\nfrom vnnkit.converters.onnx_file import read\n"
+    imports = "import onnx.parser, vnnkit\nfrom vnnkit.converters.formats.onnx_file import read\n"
     (tmp_path / "text_plugin.py").write_text(f"{imports}FORMAT = vnnkit.Format('text', ('.otxt',), {reader})")
     (tmp_path / "m.otxt").write_text(onnx.printer.to_text(model("Y = Neg(X)", (1, 2))))
     monkeypatch.syspath_prepend(tmp_path)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import vnnkit
 from support import codes, text_v1
 from vnnkit.diagnostics import Source
+from vnnkit.query.analysis.smt import Smt
 from vnnkit.query.evaluate import Evaluation
-from vnnkit.query.read import inspect_source
-from vnnkit.query.smt import Smt
+from vnnkit.query.reading.read import inspect_source
 from vnnkit.query.tree import And
 
 NAMES = ["X_0", "X_1", "Y_0", "Y_1"]

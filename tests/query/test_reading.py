@@ -8,8 +8,8 @@ import pytest
 
 import vnnkit
 from support import DATA, codes, needs_data, text_v1
+from vnnkit.query.analysis.theories import logic
 from vnnkit.query.evaluate import Evaluation
-from vnnkit.query.logic import logic
 
 MEANINGS = json.loads((DATA / "spellings" / "meaning.json").read_text()) if DATA.exists() else {}
 GRID = (-1.5, -1, -0.5, 0, 0.25, 0.5, 1)

@@ -6,8 +6,8 @@ import pytest
 
 import vnnkit
 from support import BENCHMARKS, model, needs_data, text_v1
+from vnnkit.query.analysis.equivalence import same_meaning
 from vnnkit.query.evaluate import Evaluation
-from vnnkit.query.meaning import same_meaning
 
 OFFICIAL = "import sys, vnnlib\nfor path in sys.argv[1:]: vnnlib.parse_query_file(path)\nprint(len(sys.argv) - 1)"
 

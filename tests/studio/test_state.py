@@ -6,7 +6,7 @@ from operator_cases import normal
 from support import model, text_v1
 from vnnkit import spec
 from vnnkit.model.model import load_model
-from vnnkit.query.meaning import same_meaning
+from vnnkit.query.analysis.equivalence import same_meaning
 from vnnkit.studio.claim import Claim, Inequality
 from vnnkit.studio.design import Design
 from vnnkit.studio.session import Session

@@ -7,12 +7,12 @@ import vnnkit
 from operator_cases import ALL, build
 from support import codes, model, runtime, text_v1
 from vnnkit.model.model import load_model
+from vnnkit.verifier.bounds.reduction import reduce_graph
 from vnnkit.verifier.control import Control
-from vnnkit.verifier.engine import activations
-from vnnkit.verifier.engine.graph import Graph
-from vnnkit.verifier.engine.reduction import reduce_graph
 from vnnkit.verifier.lowering.builder import Builder, whole
 from vnnkit.verifier.lowering.network import lower_network
+from vnnkit.verifier.network import activations
+from vnnkit.verifier.network.graph import Graph
 
 getcontext().prec = 60
 EXACT = {

@@ -13,11 +13,11 @@ import z3
 
 import vnnkit
 from support import BENCHMARKS, DATA, codes, mlp, model, needs_data, random_layers, runtime, text_v1
+from vnnkit.verifier.bounds.core import Core
+from vnnkit.verifier.bounds.reduction import reduce_graph
+from vnnkit.verifier.bounds.tightening import Care
 from vnnkit.verifier.control import Control
-from vnnkit.verifier.engine import search
-from vnnkit.verifier.engine.core import Core
-from vnnkit.verifier.engine.reduction import reduce_graph
-from vnnkit.verifier.engine.tightening import Care
+from vnnkit.verifier.search import strategy as search
 
 
 @cache

@@ -6,7 +6,7 @@ import pytest
 
 import vnnkit
 from support import BENCHMARKS, DATA, codes, model, needs_data, text_v1
-from vnnkit.conformance.loader import Loader
+from vnnkit.conformance.benchmarks.loader import Loader
 from vnnkit.diagnostics import Source
 from vnnkit.witness.judge import judge
 

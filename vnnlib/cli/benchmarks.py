@@ -63,7 +63,7 @@ def _add_new(kinds: Any) -> None:
 
 def run(arguments: Arguments) -> int:
     """Decide a whole benchmark, and write the competition's result files."""
-    from vnnkit.conformance.run import run
+    from vnnkit.conformance.running.run import run
 
     names = ("timeout", "jobs", "method", "attack", "safe_region", "tool", "scheduler", "overwrite")
     warned: set[tuple[str, str]] = set()
@@ -101,7 +101,7 @@ def run(arguments: Arguments) -> int:
 
 def audit(arguments: Arguments) -> int:
     """Replay tools' witnesses, test their proofs, and score them."""
-    from vnnkit.conformance.audit import audit
+    from vnnkit.conformance.auditing.audit import audit
 
     settings = {name: getattr(arguments, name) for name in ("timeout", "reference", "safe_region", "jobs", "scheduler")}
     with output.progress_bar("verifying") as progress:
@@ -126,7 +126,7 @@ def audit(arguments: Arguments) -> int:
 
 def new_benchmark(arguments: Arguments) -> int:
     """Make a benchmark submission from a model and samples."""
-    from vnnkit.conformance.scaffold import new_benchmark
+    from vnnkit.conformance.benchmarks.scaffold import new_benchmark
     from vnnkit.tables import read_numbers
 
     samples, labels = (path and read_numbers(path).values for path in (arguments.samples, arguments.labels))
@@ -139,7 +139,7 @@ def new_benchmark(arguments: Arguments) -> int:
 
 def new_tool(arguments: Arguments) -> int:
     """Write the competition's three scripts around a solver."""
-    from vnnkit.conformance.scaffold import new_tool
+    from vnnkit.conformance.benchmarks.scaffold import new_tool
 
     try:
         solver = shlex.split(arguments.solver)
@@ -159,7 +159,7 @@ def _wrote(arguments: Arguments, folder: str, what: str) -> int:
 
 def suite(arguments: Arguments) -> int:
     """Hold a solver to the conformance suite."""
-    from vnnkit.conformance.suite import export_suite, suite
+    from vnnkit.conformance.suite.suite import export_suite, suite
 
     if arguments.export:
         export_suite(arguments.export)

@@ -28,7 +28,7 @@ def add_commands(commands: Any) -> None:
 
 def check(arguments: Arguments) -> int:
     """Hold models, queries and benchmarks to the standard."""
-    from vnnkit.conformance.check import check
+    from vnnkit.conformance.checks.check import check
 
     settings = options.given(arguments, "profile", "generate", "probe")
     report = check(*arguments.paths, networks=options.networks(arguments), **settings)

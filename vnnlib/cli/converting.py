@@ -108,8 +108,8 @@ def compare(arguments: Arguments) -> int:
 
 def make_property(arguments: Arguments) -> int:
     """Write a property for a box, or for robustness around a sample."""
+    from vnnkit.conformance.benchmarks.properties import make_property
     from vnnkit.conformance.convert import convert_query
-    from vnnkit.conformance.properties import make_property
     from vnnkit.tables import read_numbers
 
     lower, upper, sample = options.flat(arguments.lower), options.flat(arguments.upper), None

@@ -84,7 +84,7 @@ def _add_train(parser: options.Parser) -> None:
 def reach(arguments: Arguments) -> int:
     """Compute the outputs that a query's inputs can give."""
     from vnnkit.plots import check_plot, plot_reach
-    from vnnkit.verifier.reach import reach
+    from vnnkit.verifier.stars.reach import reach
     from vnnkit.verifier.verify import verify
 
     if arguments.plot:

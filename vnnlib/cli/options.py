@@ -99,7 +99,7 @@ def add_ball(parser: Any) -> None:
 
 
 def ball(arguments: Arguments) -> Any:
-    from vnnkit.conformance.properties import Ball
+    from vnnkit.conformance.benchmarks.properties import Ball
 
     clip = flat(arguments.clip)
     if arguments.epsilon is None or (clip and len(clip) != 2):

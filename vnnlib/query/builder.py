@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from vnnkit.diagnostics import error
 from vnnkit.query import tree
+from vnnkit.query.query import Query
 from vnnkit.query.transform import negation
-from vnnkit.query.tree import RELATIONS, Arithmetic, Array, Compare, Network, Number, Query, Role, Table, Tensor
+from vnnkit.query.tree import RELATIONS, Arithmetic, Array, Compare, Network, Number, Role, Table, Tensor
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from vnnkit.query.query import Query
 from vnnkit.query.tree import (
     MIRRORED,
     RELATIONS,
@@ -25,7 +26,6 @@ from vnnkit.query.tree import (
     Formula,
     Node,
     Number,
-    Query,
     Table,
     Term,
     Variable,

@@ -11,6 +11,7 @@ import numpy as np
 from vnnkit import spec
 from vnnkit.diagnostics import past_limit
 from vnnkit.query.numbers import decimal
+from vnnkit.query.query import Query
 from vnnkit.query.tree import (
     RELATIONS,
     And,
@@ -21,7 +22,6 @@ from vnnkit.query.tree import (
     Node,
     Number,
     Or,
-    Query,
     Table,
     Tensor,
     Variable,

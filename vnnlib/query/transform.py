@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vnnkit.query.query import Query
 from vnnkit.query.tree import (
     NEGATED,
     And,
@@ -16,7 +17,6 @@ from vnnkit.query.tree import (
     Network,
     Node,
     Or,
-    Query,
     Table,
     Variable,
     all_of,

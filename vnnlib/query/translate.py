@@ -11,9 +11,10 @@ from functools import partial
 import numpy as np
 
 from vnnkit import spec
-from vnnkit.query.affine import difference
-from vnnkit.query.normal import count_alternatives
+from vnnkit.query.forms.affine import difference
+from vnnkit.query.forms.normal import count_alternatives
 from vnnkit.query.numbers import decimal
+from vnnkit.query.query import Query
 from vnnkit.query.tree import (
     MIRRORED,
     RELATIONS,
@@ -25,7 +26,6 @@ from vnnkit.query.tree import (
     Node,
     Number,
     Or,
-    Query,
     Role,
     Table,
     Tensor,

@@ -14,15 +14,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vnnkit.diagnostics import Finding, Source
-
-if TYPE_CHECKING:
-    from vnnkit.query.linear import LinearForm
 
 T = TypeVar("T")
 Array = NDArray[Any]
@@ -246,7 +243,7 @@ def numbered(networks: Sequence[Network]) -> tuple[Network, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class Statement:
     """Networks, and assertions that must all hold. A 1.0 query has one network, named `N`."""
 
     version: str
@@ -283,9 +280,3 @@ class Query:
 
     def tensor_of(self, variable: int) -> Tensor:
         return self.numbered_tensors[bisect_right(self.numbered_tensors, variable, key=lambda t: t.start) - 1]
-
-    def linear_form(self) -> LinearForm:
-        """The alternatives of the query, as arrays."""
-        from vnnkit.query.linear import linear_form
-
-        return linear_form(self)

@@ -11,7 +11,8 @@ import numpy as np
 
 from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.query.builder import Condition, Property, all_of, any_of
-from vnnkit.query.tree import Array, Query
+from vnnkit.query.query import Query
+from vnnkit.query.tree import Array
 
 _TERM = re.compile(
     r"\s*([-+]?)\s*(?:((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*\*?\s*)?(?:([xy])_?(\d{1,9}))?\s*", re.IGNORECASE

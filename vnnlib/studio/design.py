@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from vnnkit.conformance.check_model import outside_table
+from vnnkit.conformance.checks.models import outside_table
 from vnnkit.converters.convert import convert_model
 from vnnkit.converters.rewrite.patterns import varying
 from vnnkit.converters.rewrite.rules import RULES

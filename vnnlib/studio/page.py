@@ -5,7 +5,7 @@ from typing import Any
 
 from nicegui import ui
 
-from vnnkit.conformance.check import check
+from vnnkit.conformance.checks.check import check
 from vnnkit.diagnostics import errors
 from vnnkit.studio import layers
 from vnnkit.studio.canvas import build_canvas

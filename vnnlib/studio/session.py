@@ -7,20 +7,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from vnnkit.conformance.benchmark import INDEX, Row, format_index
-from vnnkit.conformance.check import kind_of
-from vnnkit.conformance.check_model import check_fit
+from vnnkit.conformance.benchmarks.benchmark import INDEX, Row, format_index
+from vnnkit.conformance.checks.check import kind_of
+from vnnkit.conformance.checks.models import check_fit
 from vnnkit.conformance.convert import convert_query
-from vnnkit.converters import onnx_file
 from vnnkit.converters.convert import convert_model
-from vnnkit.converters.formats import format_of
+from vnnkit.converters.formats import onnx_file
+from vnnkit.converters.formats.registry import format_of
 from vnnkit.diagnostics import Finding, Source, VnnkitError, error
 from vnnkit.files import new_file, new_folder, plain_name, read_source, write_text
 from vnnkit.model.model import load_model
-from vnnkit.query.lints import lints
+from vnnkit.query.analysis.lints import lints
 from vnnkit.query.printer import format_query
-from vnnkit.query.read import inspect_source
-from vnnkit.query.tree import Query
+from vnnkit.query.query import Query
+from vnnkit.query.reading.read import inspect_source
 from vnnkit.studio.claim import Claim
 from vnnkit.studio.design import Design
 

@@ -13,8 +13,8 @@ from nicegui import ui
 from vnnkit.diagnostics import VnnkitError
 from vnnkit.model.model import load_model
 from vnnkit.plots import image_shape, plot_losses, plot_reach, plot_witness
+from vnnkit.query.analysis.region import plain_hull
 from vnnkit.query.printer import element_names
-from vnnkit.query.region import plain_hull
 from vnnkit.query.tree import Role
 from vnnkit.studio.design import Design
 from vnnkit.studio.session import CancelledError, Job, Session
@@ -22,7 +22,7 @@ from vnnkit.studio.widgets import button, chooser, entry, follow, heading, note
 from vnnkit.training.recipe import CHOICES, Recipe
 from vnnkit.training.train import train
 from vnnkit.verifier.control import METHODS
-from vnnkit.verifier.reach import reach
+from vnnkit.verifier.stars.reach import reach
 from vnnkit.verifier.verdict import Sat
 from vnnkit.verifier.verify import verify
 from vnnkit.witness.judge import CheckedWitness

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from vnnkit.conformance.benchmark import INDEX, Row, format_index
+from vnnkit.conformance.benchmarks.benchmark import INDEX, Row, format_index
 from vnnkit.conformance.convert import convert_query
 from vnnkit.converters.convert import convert_model
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, new_folder, plain_name, write_bytes, write_text
 from vnnkit.query.builder import Property
-from vnnkit.query.tree import Array, Query
+from vnnkit.query.query import Query
+from vnnkit.query.tree import Array
 from vnnkit.training.recipe import Recipe, Training
 from vnnkit.training.train import train
 from vnnkit.verifier.verify import verify

@@ -12,7 +12,7 @@ from torch import nn
 
 from vnnkit import spec
 from vnnkit.converters.convert import Conversion, convert_model
-from vnnkit.converters.to_torch import to_module
+from vnnkit.converters.formats.to_torch import to_module
 from vnnkit.diagnostics import error, past_limit
 from vnnkit.files import PathLike
 from vnnkit.model.model import Model

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from vnnkit.diagnostics import error
-from vnnkit.query.linear import Alternative
-from vnnkit.query.tree import Query, Role
+from vnnkit.query.forms.linear import Alternative
+from vnnkit.query.query import Query
+from vnnkit.query.tree import Role
 from vnnkit.training.fit import Progress
 from vnnkit.training.learner import Learner
 from vnnkit.verifier.verdict import Sat

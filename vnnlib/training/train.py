@@ -10,7 +10,7 @@ from vnnkit.diagnostics import error, need
 from vnnkit.files import PathLike
 from vnnkit.instance import open_instance
 from vnnkit.model.model import ModelLike
-from vnnkit.query.tree import Query
+from vnnkit.query.query import Query
 from vnnkit.training.data import DataLike, load_data
 from vnnkit.training.recipe import Recipe, Training
 

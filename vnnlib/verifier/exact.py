@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import z3
 
-from vnnkit.query.smt import Smt
+from vnnkit.query.analysis.smt import Smt
 from vnnkit.query.tree import (
     And,
     Arithmetic,
@@ -26,11 +26,11 @@ from vnnkit.query.tree import (
     fold,
     walk,
 )
-from vnnkit.verifier.encoding import Cases
-from vnnkit.verifier.engine.activations import RELU, SQUARE, STEP, TRUNCATE
-from vnnkit.verifier.engine.graph import Affine, Node, Unary, ancestors
-from vnnkit.verifier.engine.problem import Leaf
-from vnnkit.verifier.variables import Variables, type_of
+from vnnkit.verifier.lowering.encoding import Cases
+from vnnkit.verifier.lowering.variables import Variables, type_of
+from vnnkit.verifier.network.activations import RELU, SQUARE, STEP, TRUNCATE
+from vnnkit.verifier.network.graph import Affine, Node, Unary, ancestors
+from vnnkit.verifier.problem import Leaf
 
 _MOST_PRODUCTS = 20_000_000
 _LARGEST = Fraction(10**300)

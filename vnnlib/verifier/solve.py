@@ -6,16 +6,17 @@ from functools import cache
 import numpy as np
 
 from vnnkit.instance import Instance
-from vnnkit.query.region import affordable, contradictory, implied_box
+from vnnkit.query.analysis.region import affordable, contradictory, implied_box
+from vnnkit.query.query import Query
 from vnnkit.query.transform import substituted
-from vnnkit.query.tree import Array, Compare, Formula, Or, Query, Table
-from vnnkit.verifier.comparison import compare_with_runtime, sample_points, typical_rounding
+from vnnkit.query.tree import Array, Compare, Formula, Or, Table
 from vnnkit.verifier.control import Control
-from vnnkit.verifier.encoding import Cases, cases_of, problems
-from vnnkit.verifier.engine.problem import Problem
-from vnnkit.verifier.engine.search import search, sweep
+from vnnkit.verifier.lowering.comparison import compare_with_runtime, sample_points, typical_rounding
+from vnnkit.verifier.lowering.encoding import Cases, cases_of, problems
+from vnnkit.verifier.lowering.variables import Variables, representatives
+from vnnkit.verifier.problem import Problem
+from vnnkit.verifier.search.strategy import search, sweep
 from vnnkit.verifier.umpire import ClauseNeededError, SolvedError, TooCloseError, Umpire
-from vnnkit.verifier.variables import Variables, representatives
 from vnnkit.verifier.verdict import Sat, Unknown, Unsat, Verdict
 
 _MOST_ALTERNATIVES, _MOST_BOX_CELLS = 20_000, 20_000_000

@@ -1,7 +1,7 @@
 """The answers to the standard's `supports` command, from the verifier's own tables."""
 
 from vnnkit import spec
-from vnnkit.query.logic import THEORIES
+from vnnkit.query.analysis.theories import THEORIES
 
 # Types whose arithmetic the verifier bounds. Any other type may still pass through a model unchanged.
 ELEMENT_TYPES = ("real", "float16", "float32", "float64", "int32", "int64")

@@ -8,9 +8,9 @@ import numpy as np
 from vnnkit.query.evaluate import Evaluation
 from vnnkit.query.tree import Array, Formula
 from vnnkit.verifier.control import Control
-from vnnkit.verifier.encoding import Cases
-from vnnkit.verifier.engine.problem import Leaf, Problem
-from vnnkit.verifier.variables import Variables, type_of
+from vnnkit.verifier.lowering.encoding import Cases
+from vnnkit.verifier.lowering.variables import Variables, type_of
+from vnnkit.verifier.problem import Leaf, Problem
 from vnnkit.witness.judge import CheckedWitness, accept
 
 _THOROUGH_TRIES, _MOST_NEAR_MISSES, _MOST_DOUBTS = 8, 40, 100

@@ -14,8 +14,8 @@ from threadpoolctl import ThreadpoolController
 from vnnkit.diagnostics import Finding, error
 from vnnkit.files import PathLike
 from vnnkit.instance import Networks, open_instance
-from vnnkit.query.lints import lints
-from vnnkit.query.tree import Query
+from vnnkit.query.analysis.lints import lints
+from vnnkit.query.query import Query
 from vnnkit.verifier.control import Control, StoppedError, neurons_to_split, usable_cores
 from vnnkit.verifier.solve import solve
 from vnnkit.verifier.verdict import TimedOut, Verdict
@@ -31,7 +31,7 @@ def _libraries() -> Any:
 
 def compile_search(progress: Callable[[str], None] = lambda _: None) -> None:
     """Fill the cache of compiled code now, so that no later run spends its time on that."""
-    from vnnkit.verifier.engine.compiled.driver import load
+    from vnnkit.verifier.search.kernels.driver import load
 
     load(progress)
 

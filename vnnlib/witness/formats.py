@@ -14,7 +14,8 @@ from vnnkit.diagnostics import Finding, Source, error
 from vnnkit.files import PathLike, locate, read_bytes, write_bytes
 from vnnkit.instance import Instance
 from vnnkit.query.printer import element_names, format_shape
-from vnnkit.query.tree import Array, Query, Role, Tensor
+from vnnkit.query.query import Query
+from vnnkit.query.tree import Array, Role, Tensor
 from vnnkit.witness.answers import answer_of, split_answer
 
 _PAIR = re.compile(rb"\s*\(\s*(\|[^|]*\||[^\s()]+)\s+(?:\(\s*-\s+([^\s()]+)\s*\)|([^\s()]+))\s*\)")

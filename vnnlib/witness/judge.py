@@ -13,7 +13,8 @@ from vnnkit.files import PathLike, read_source
 from vnnkit.instance import Instance, Networks, open_instance
 from vnnkit.query.evaluate import Evaluation, Failure
 from vnnkit.query.printer import describe, element_names
-from vnnkit.query.tree import Array, Query, Role
+from vnnkit.query.query import Query
+from vnnkit.query.tree import Array, Role
 from vnnkit.witness.formats import Assignment, format_assignment, read_assignment, read_serialised
 
 _MOST_FAILURES = 10

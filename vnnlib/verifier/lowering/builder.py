@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
-from vnnkit.verifier.engine.activations import RELU, SQUARE, Activation
-from vnnkit.verifier.engine.graph import SILENT, Affine, Node, Noise, Range, Unary, ancestors, input_range
-from vnnkit.verifier.engine.operators import Gather, Operator
-from vnnkit.verifier.engine.rounding import EPSILON, Array
+from vnnkit.verifier.network.activations import RELU, SQUARE, Activation
+from vnnkit.verifier.network.graph import SILENT, Affine, Node, Noise, Range, Unary, ancestors, input_range
+from vnnkit.verifier.network.operators import Gather, Operator
+from vnnkit.verifier.network.rounding import EPSILON, Array
 
 _LARGEST_EXACT_INTEGER = 2.0**53
 

@@ -6,10 +6,10 @@ from functools import reduce
 import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
-from vnnkit.verifier.engine import activations
-from vnnkit.verifier.engine.activations import EXP, LOG, RELU, SQUARE, STEP, TRUNCATE, Activation
 from vnnkit.verifier.lowering.builder import Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
+from vnnkit.verifier.network import activations
+from vnnkit.verifier.network.activations import EXP, LOG, RELU, SQUARE, STEP, TRUNCATE, Activation
 
 # A transcendental kernel may be off by this many roundings of its result, plus as many roundings of 1.
 ALLOWANCE = 16

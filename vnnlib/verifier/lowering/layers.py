@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
-from vnnkit.verifier.engine import activations
-from vnnkit.verifier.engine.activations import PROBABILITY, SIGMOID, SOFTPLUS, SQUARE
-from vnnkit.verifier.engine.operators import Convolution, Dense, Window
-from vnnkit.verifier.engine.rounding import Array
 from vnnkit.verifier.lowering.builder import Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
 from vnnkit.verifier.lowering.elementwise import ALLOWANCE
+from vnnkit.verifier.network import activations
+from vnnkit.verifier.network.activations import PROBABILITY, SIGMOID, SOFTPLUS, SQUARE
+from vnnkit.verifier.network.operators import Convolution, Dense, Window
+from vnnkit.verifier.network.rounding import Array
 
 # A runtime may fold a normalisation into the weights before it, which takes a few more roundings.
 _FUSION_STEPS = 8

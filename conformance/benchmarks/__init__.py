@@ -1,0 +1,1 @@
+"""Reading, making and publishing benchmarks."""

@@ -1,0 +1,35 @@
+"""Opening the instances of a benchmark, which share their files."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from vnnkit.instance import Instance, open_instance
+from vnnkit.model.model import Model, load_model
+from vnnkit.query.query import Query
+from vnnkit.query.reading.read import read_query
+
+T = TypeVar("T")
+
+_KEPT = 4
+
+
+def without_equal(query: Query, models: Mapping[str, T]) -> dict[str, T]:
+    """`instances.csv` may list a model for an `equal-to` network, which `verify` refuses."""
+    equal = {network.name for network in query.networks if network.equal_to}
+    return {name: model for name, model in models.items() if name not in equal}
+
+
+class Loader:
+    """Keeps the last few files. They must not change meanwhile."""
+
+    def __init__(self) -> None:
+        self.query, self.model = lru_cache(_KEPT)(read_query), lru_cache(_KEPT)(load_model)
+
+    def parts(self, query_path: Path, models: Mapping[str, Path]) -> tuple[Query, dict[str, Model]]:
+        query = self.query(query_path)
+        return query, {name: self.model(path) for name, path in without_equal(query, models).items()}
+
+    def instance(self, query_path: Path, models: Mapping[str, Path], safe_region: bool = False) -> Instance:
+        return open_instance(*self.parts(query_path, models), safe_region)

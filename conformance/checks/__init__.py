@@ -1,0 +1,1 @@
+"""Holding queries, models and benchmarks to the standard."""

@@ -1,0 +1,1 @@
+"""Deciding a benchmark with our verifier or another, on this machine or a cluster."""

@@ -1,0 +1,131 @@
+"""Our verifier in a process of its own, so that no instance can take a whole run down with it."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import Any
+
+from vnnkit.conformance.running.results import Outcome
+from vnnkit.conformance.running.task import Settings, Task
+from vnnkit.diagnostics import Finding, VnnkitError, error
+
+_GRACE_SECONDS = 0.9
+_PREPARING_SECONDS = 600.0
+_STARTED = "started"
+
+
+class Worker:
+    """The process starts when first needed, and again after a failure. It ends when its connection does."""
+
+    def __init__(self, settings: Settings, notify: Callable[[str], None]) -> None:
+        self._settings, self._notify = settings, notify
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+        self._connection = Connection(ours.detach())
+
+    def decide(self, task: Task) -> Outcome:
+        if self._process is None:
+            self._start()
+        try:
+            self._connection.send(
+                (replace(task, benchmark=replace(task.benchmark, rows=(), findings=())), self._settings)
+            )
+            patience = _PREPARING_SECONDS
+            while self._connection.poll(min(patience, 1e6)):
+                if isinstance(message := self._connection.recv(), Outcome):
+                    return message
+                patience = task.seconds + _GRACE_SECONDS if message == _STARTED else _PREPARING_SECONDS
+                if message != _STARTED:
+                    self._notify(message)
+        except (EOFError, OSError):
+            self.close()
+            raise error("tool-failure", "the verifier's process ended, perhaps for lack of memory") from None
+        self.close()
+        return Outcome("timeout", patience)
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            process.wait()
+
+
+def _serve(connection: Connection) -> None:
+    requests: SimpleQueue[tuple[Task, Settings]] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                requests.put(connection.recv())
+        finally:
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    from vnnkit.conformance.benchmarks.loader import Loader
+
+    loader, lock = Loader(), threading.Lock()
+
+    def send(message: object) -> None:
+        with lock:
+            connection.send(message)
+
+    while True:
+        task, settings = requests.get()
+        try:
+            send(_decide(task, settings, loader, send))
+        except VnnkitError as fault:
+            send(Outcome("error", findings=fault.findings))
+        except Exception as fault:  # A fault of ours costs one row, like any tool's.
+            send(Outcome("error", findings=(Finding("tool-failure", f"the verifier failed: {fault!r}"),)))
+
+
+def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object], None]) -> Outcome:
+    """Compiling counts as preparation, so a task that meets it starts again afterwards."""
+    from vnnkit.verifier.problem import COMPILING
+    from vnnkit.verifier.verdict import Sat
+    from vnnkit.verifier.verify import compile_search, verify
+
+    compiled = threading.Event()
+
+    def progress(message: str) -> None:
+        if message == COMPILING:
+            compiled.set()
+            send(message)
+
+    options = {"method": settings.method, "attack": settings.attack, "safe_region": settings.safe_region}
+    first = time.monotonic()
+    while True:
+        send(_STARTED)
+        started = time.monotonic()
+        parts = loader.parts(task.benchmark.file(task.row.query), task.benchmark.models(task.row))
+        left = max(task.seconds - (time.monotonic() - started), 0)
+        verdict = verify(*parts, timeout=left, jobs=task.jobs, progress=progress, **options)  # type: ignore[arg-type]
+        if not compiled.is_set():
+            break
+        compile_search()
+        compiled.clear()
+    witness = str(verdict.witness).encode() if isinstance(verdict, Sat) else None
+    answer = "timeout" if verdict.answer == "timed-out" else verdict.answer
+    return Outcome(answer, time.monotonic() - started, started - first, witness, verdict.warnings)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

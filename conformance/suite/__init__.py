@@ -1,0 +1,1 @@
+"""Holding a solver to cases whose answers are known."""

@@ -1,0 +1,72 @@
+"""Warnings about queries that are valid, but probably not what their author meant."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from vnnkit.diagnostics import Finding, VnnkitError
+from vnnkit.query.analysis.region import contradictory, implied_box, linear_rows, plain_hull
+from vnnkit.query.forms.normal import count_alternatives
+from vnnkit.query.printer import element_names
+from vnnkit.query.query import Query
+from vnnkit.query.transform import split_conditions
+from vnnkit.query.tree import Compare, Formula, Table
+
+_MOST_ROWS = 2000
+# A controller with a handful of actions is often asked never to choose one of them.
+_FEW_CLASSES = 5
+
+
+def lints(query: Query, suspect_safe_region: bool = True) -> Iterator[Finding]:
+    try:
+        hull = plain_hull(query)
+    except VnnkitError:
+        return
+    if hull is None or (query.is_real and contradictory(query)):
+        yield query.source.finding("empty-region", None, "no input meets the conditions, so the answer is `unsat`")
+    else:
+        lower, upper = implied_box(query, *hull)
+        if len(unbounded := np.flatnonzero(~np.isfinite(upper - lower))):
+            tensor = query.tensor_of(int(unbounded[0]))
+            name = element_names(tensor, query.generation)[unbounded[0] - tensor.start]
+            others = f", like {len(unbounded) - 1} other inputs" * (len(unbounded) > 1)
+            side = "lower" if np.isinf(lower[unbounded[0]]) else "upper"
+            yield query.source.finding("unbounded-input", tensor.at, f"{name} has no {side} bound{others}")
+    if not (on_outputs := split_conditions(query)[1]):
+        yield query.source.finding("no-output-condition", None, "no assertion mentions an output")
+    elif suspect_safe_region and (rows := _conjunction(on_outputs)) and (sign := _sign_of_safety(query, rows)):
+        hint = "a query states what must not happen; if this one states what must hold, use --safe-region"
+        yield query.source.finding(
+            "safe-region", rows[0].at or None, f"this seems to state the safe region: {sign}", hint
+        )
+
+
+def _conjunction(formulas: Sequence[Formula]) -> list[Compare]:
+    """The comparisons, if there are few and no alternatives."""
+    rows: list[Compare] = []
+    for formula in formulas:
+        if isinstance(formula, Compare):
+            rows.append(formula)
+        elif isinstance(formula, Table) and count_alternatives(formula) == 1 and len(formula.left) <= _MOST_ROWS:
+            rows += map(formula.comparison, range(len(formula.left)))
+        else:
+            return []
+    return rows if len(rows) <= _MOST_ROWS else []
+
+
+def _sign_of_safety(query: Query, comparisons: list[Compare]) -> str | None:
+    limits: dict[frozenset[tuple[int, Fraction]], Fraction] = {}
+    for comparison in comparisons:
+        if len(rows := linear_rows(comparison)) != 1 or not rows[0].coefficients:
+            return None
+        row = rows[0].scaled(1 / max(map(abs, rows[0].coefficients.values())))
+        limits[frozenset(row.coefficients.items())] = -row.constant
+    opposites = {terms: frozenset((index, -factor) for index, factor in terms) for terms in limits}
+    if all(opposites[terms] in limits and limits[terms] + limits[opposites[terms]] > 0 for terms in limits):
+        return "it keeps outputs within a band"
+    tops = {index for terms in limits for index, factor in terms if factor < 0}
+    pairs = all(len(terms) == 2 and not limit for terms, limit in limits.items())
+    if pairs and len(tops) == 1 and len(limits) + 1 == query.tensor_of(tops.pop()).size > _FEW_CLASSES:
+        return "it keeps one class above all others"
+    return None

@@ -1,0 +1,138 @@
+"""What a query's conditions on inputs imply: a box around its inputs, or that there are none."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from vnnkit.query.forms.affine import Affine, difference
+from vnnkit.query.forms.linear import split_boxes
+from vnnkit.query.forms.normal import count_alternatives, normal_form
+from vnnkit.query.query import Query
+from vnnkit.query.transform import split_conditions
+from vnnkit.query.tree import Array, Compare, Formula, Node, Table, Variable, conjuncts, walk
+
+_MOST_ALTERNATIVES = 200_000
+_MOST_FOR_Z3 = 500
+_SECONDS_FOR_Z3 = 2.0
+
+
+def affordable(formulas: Sequence[Formula], most: int) -> tuple[list[Formula], list[Formula]]:
+    """Conjuncts whose normal form together has at most that many alternatives, and the others.
+
+    One long list of conjunctions is always affordable: its normal form is no larger than its text.
+    """
+    taken: list[Formula] = []
+    left: list[Formula] = []
+    product, counts = 1, dict[Node, int]()
+    for formula in sorted(conjuncts(formulas), key=lambda formula: not isinstance(formula, Table)):
+        count = count_alternatives(formula, counts)
+        is_flat = product == 1 and (isinstance(formula, Table) or count <= len(getattr(formula, "operands", ())))
+        if count <= 1 or product * count <= most or is_flat:
+            taken.append(formula)
+            product *= count
+        else:
+            left.append(formula)
+    return taken, left
+
+
+def plain_hull(query: Query) -> tuple[Array, Array] | None:
+    """The box around the plain bounds on inputs, as the nearest floats, or None if they leave no input."""
+    taken, left = affordable(query.assertions, min(_MOST_ALTERNATIVES, 10_000_000 // max(query.input_count, 1)))
+    lower, upper = np.full(query.input_count, -np.inf), np.full(query.input_count, np.inf)
+    for formulas in [taken, *(affordable([formula], _MOST_ALTERNATIVES)[0] for formula in left[:_MOST_FOR_Z3])]:
+        boxes, box_of, _ = split_boxes(normal_form(query, formulas, query.is_real), query.input_count)
+        used = np.zeros(len(boxes.lower), bool)
+        used[box_of] = True
+        used &= ~boxes.empty()
+        lower = np.maximum(lower, boxes.lower[used].min(axis=0, initial=np.inf))
+        upper = np.minimum(upper, boxes.upper[used].max(axis=0, initial=-np.inf))
+    return None if (lower > upper).any() else (lower, upper)
+
+
+def implied_box(query: Query, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Proved bounds for the inputs that these proved ones leave unbounded, reading arithmetic as exact."""
+    lower, upper = lower.copy(), upper.copy()
+    if np.isfinite(upper - lower).all():
+        return lower, upper
+    conditions = split_conditions(query)[0]
+    rows = [row for formula in conditions for row in linear_rows(formula)]
+    while any([_propagate(row, lower, upper) for row in rows]):  # noqa: C419 (every row, in each round)
+        pass
+    if not np.isfinite(upper - lower).all() and _suits_z3(conditions):
+        smt, facts, variable = _for_z3(conditions)
+        for index in np.flatnonzero(~np.isfinite(upper - lower)).tolist():
+            most, least = (smt.highest(facts, sign * variable(index), _SECONDS_FOR_Z3) for sign in (1, -1))
+            if most is None or least is None:
+                break
+            lower[index], upper[index] = max(lower[index], -_above(least)), min(upper[index], _above(most))
+    return lower, upper
+
+
+def contradictory(query: Query) -> bool:
+    """Whether conditions on inputs that are more than plain bounds are proved, in exact arithmetic, to leave none."""
+    conditions = split_conditions(query)[0]
+    if not _suits_z3(conditions):
+        return False
+    smt, facts, _ = _for_z3(conditions)
+    return smt.solve(facts, _SECONDS_FOR_Z3)[0] is False
+
+
+def _suits_z3(conditions: Sequence[Formula]) -> bool:
+    nodes = list(walk(conditions))
+    tables = [node for node in nodes if isinstance(node, Table)]
+    comparisons = [node for node in nodes if isinstance(node, Compare)]
+    related = any((table.right >= 0).any() for table in tables) or any(
+        sum(isinstance(node, Variable) for node in walk([comparison])) > 1 for comparison in comparisons
+    )
+    return related and len(comparisons) + sum(len(table.left) for table in tables) <= _MOST_FOR_Z3
+
+
+def _for_z3(conditions: Sequence[Formula]) -> tuple[Any, list[Any], Any]:
+    from vnnkit.query.analysis.smt import Smt
+
+    smt = Smt()
+    variable = cache(lambda index: smt.unknown(f"x{index}"))
+    return smt, [smt.formula(formula, variable) for formula in conditions], variable
+
+
+def linear_rows(formula: Formula) -> list[Affine]:
+    """Terms that the formula keeps at or below zero."""
+    if isinstance(formula, Table) and not formula.disjunctive:
+        return [
+            row for at in np.flatnonzero(formula.right >= 0).tolist() for row in linear_rows(formula.comparison(at))
+        ]
+    try:
+        if not isinstance(formula, Compare) or (linear := difference(formula)) is None:
+            return []
+    except ValueError:
+        return []
+    signs = {"<": [1], ">": [-1], "=": [1, -1], "!": []}[formula.relation[0]]
+    return [linear.scaled(Fraction(sign)) for sign in signs]
+
+
+def _propagate(row: Affine, lower: Array, upper: Array) -> bool:
+    """Give a bound to the row's one input that lacks the bound which the row can give."""
+    ends = {index: (lower if factor > 0 else upper)[index] for index, factor in row.coefficients.items()}
+    endless = [index for index, end in ends.items() if math.isinf(end)]
+    if len(endless) > 1:
+        return False
+    least = row.constant + sum(row.coefficients[i] * Fraction(end) for i, end in ends.items() if i not in endless)
+    changed = False
+    for index in endless or ends:
+        factor = row.coefficients[index]
+        side = upper if factor > 0 else lower
+        if math.isinf(side[index]):
+            rest = least if endless else least - factor * Fraction(ends[index])
+            side[index] = _above(-rest / abs(factor)) * (1 if factor > 0 else -1)
+            changed |= math.isfinite(side[index])
+    return changed
+
+
+def _above(value: Fraction) -> float:
+    if abs(value) > 1e300:
+        return math.inf if value > 0 else -1e300
+    return float(value) if float(value) >= value else math.nextafter(float(value), math.inf)

@@ -1,0 +1,1 @@
+"""A query in affine, normal and linear form."""

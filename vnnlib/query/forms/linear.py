@@ -1,0 +1,158 @@
+"""A query's alternatives as arrays, for the authors of tools."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vnnkit import spec
+from vnnkit.diagnostics import past_limit
+from vnnkit.query.forms.affine import difference
+from vnnkit.query.forms.normal import NormalForm, Ragged, normal_form
+from vnnkit.query.tree import Array, Statement
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Input boxes, one a row, which alternatives may share. A missing bound is infinite."""
+
+    lower: Array
+    upper: Array
+    lower_strict: Array
+    upper_strict: Array
+
+    def empty(self) -> Array:
+        """Which boxes hold no point, to the precision of a float."""
+        touching = (self.lower == self.upper) & (self.lower_strict | self.upper_strict)
+        return np.asarray(((self.lower > self.upper) | touching).any(axis=1))
+
+
+def split_boxes(form: NormalForm, input_count: int) -> tuple[Boxes, Array, Ragged]:
+    """The boxes, the box of each alternative, and each alternative's other inequalities."""
+    every = form.inequalities
+    variable = np.maximum(every.plus, every.minus)
+    is_bound = (np.minimum(every.plus, every.minus) < 0) & (variable >= 0) & (variable < input_count)
+    common = is_bound[form.common]
+    own = is_bound[form.alternatives.items]
+    bounds = form.alternatives.keep(own)
+    boxed = bounds.lengths() > 0
+    # Alternatives without bounds of their own share box 0.
+    shared = int(not boxed.all())
+    box_of = (np.cumsum(boxed) - 1 + shared) * boxed
+    count = int(boxed.sum()) + shared
+    if count * input_count > spec.limit("cells"):
+        raise past_limit("cells")
+
+    def tighten(limits: Array, strict: Array, boxes: Array | int, numbers: Array) -> None:
+        """Each box holds its negated lower bounds, then its upper bounds."""
+        cells = (2 * boxes + (every.plus[numbers] >= 0)) * input_count + variable[numbers]
+        bound, limits, strict = every.bound[numbers], limits.reshape(-1), strict.reshape(-1)
+        strict[cells[bound < limits[cells]]] = False
+        np.minimum.at(limits, cells, bound)
+        if (picked := every.strict[numbers]).any():
+            strict[cells[picked & (bound == limits[cells])]] = True
+
+    limits, strict = np.full((1, 2, input_count), np.inf), np.zeros((1, 2, input_count), bool)
+    tighten(limits, strict, 0, form.common[common])
+    limits, strict = np.repeat(limits, count, axis=0), np.repeat(strict, count, axis=0)
+    tighten(limits, strict, np.repeat(box_of.astype(np.int32), bounds.lengths()), bounds.items)
+    boxes = Boxes(0.0 - limits[:, 0], limits[:, 1], strict[:, 0], strict[:, 1])
+    return boxes, box_of, form.alternatives.keep(~own).after(form.common[~common])
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """`lower <= x <= upper` and `input_matrix @ x + output_matrix @ y <= rhs`, with `<` where marked strict.
+
+    `x` is all inputs and `y` all other tensors, flattened in the order of declaration.
+    """
+
+    lower: Array
+    upper: Array
+    lower_strict: Array
+    upper_strict: Array
+    input_matrix: Array
+    output_matrix: Array
+    rhs: Array
+    strict: Array
+
+
+@dataclass(frozen=True)
+class LinearForm:
+    """The query holds where some alternative does. Index or iterate for dense arrays.
+
+    In bulk: alternative `a` has box `box_of[a]` and rows `row_starts[a]` to `row_starts[a + 1]`. Row `r` has the
+    entries `entry_starts[r]` to `entry_starts[r + 1]` of `variables` and `coefficients`. Numbers are rounded to floats.
+    """
+
+    input_count: int
+    output_count: int
+    boxes: Boxes
+    box_of: Array
+    row_starts: Array
+    entry_starts: Array
+    variables: Array
+    coefficients: Array
+    rhs: Array
+    strict: Array
+
+    def __len__(self) -> int:
+        return len(self.box_of)
+
+    def __iter__(self) -> Iterator[Alternative]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Alternative:
+        index = range(len(self))[index]
+        first, last = self.row_starts[index : index + 2]
+        starts = self.entry_starts[first : last + 1]
+        entries = slice(starts[0], starts[-1])
+        matrix = np.zeros((last - first, self.input_count + self.output_count))
+        rows = np.repeat(np.arange(last - first), np.diff(starts))
+        np.add.at(matrix, (rows, self.variables[entries]), self.coefficients[entries])
+        box, boxes = self.box_of[index], self.boxes
+        return Alternative(
+            **{name: side[box] for name, side in vars(boxes).items()},
+            input_matrix=matrix[:, : self.input_count],
+            output_matrix=matrix[:, self.input_count :],
+            rhs=self.rhs[first:last],
+            strict=self.strict[first:last],
+        )
+
+
+def linear_form(query: Statement) -> LinearForm:
+    form = normal_form(query, query.assertions)
+    boxes, box_of, rows = split_boxes(form, query.input_count)
+    every = form.inequalities
+    pairs = np.column_stack([every.plus[rows.items], every.minus[rows.items]])
+    variables, coefficients = [pairs[pairs >= 0]], [np.broadcast_to([1.0, -1.0], pairs.shape)[pairs >= 0]]
+    lengths, rhs = (pairs >= 0).sum(axis=1), every.bound[rows.items]
+    entries = Ragged.of_lengths(lengths, np.arange(len(variables[0])))
+    if every.general:
+        numbers, general_rhs = np.array(list(every.general)), []
+        for comparison in every.general.values():
+            try:
+                if (linear := difference(comparison)) is None:
+                    raise ValueError("a product of variables has no linear form")
+            except ValueError as fault:
+                raise query.source.error("unsupported", comparison.at, str(fault)) from None
+            variables.append(np.array(list(linear.coefficients), np.int32))
+            coefficients.append(np.array([float(c) for c in linear.coefficients.values()]))
+            general_rhs.append(float(-linear.constant))
+        general, position = lengths == 0, np.searchsorted(numbers, rows.items)
+        rhs[general] = np.array(general_rhs)[position[general]]
+        lengths = np.concatenate([lengths, [len(part) for part in variables[1:]]])
+        pool = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
+        entries = pool.take(np.where(general, len(pairs) + position, np.arange(len(pairs))))
+    return LinearForm(
+        input_count=query.input_count,
+        output_count=query.variable_count - query.input_count,
+        boxes=boxes,
+        box_of=box_of,
+        row_starts=rows.starts,
+        entry_starts=entries.starts,
+        variables=np.concatenate(variables)[entries.items],
+        coefficients=np.concatenate(coefficients)[entries.items],
+        rhs=rhs,
+        strict=every.strict[rows.items],
+    )

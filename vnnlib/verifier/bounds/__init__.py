@@ -1,0 +1,1 @@
+"""Proved bounds on a network: back-substitution, relaxations, the Lagrangian bound and linear programs."""

@@ -1,1 +1,0 @@
-"""Bounds, search and attack on a graph of linear maps and activations. Arrays hold a batch as their columns."""

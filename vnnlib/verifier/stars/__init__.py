@@ -1,0 +1,1 @@
+"""Star sets, for `verify` and for `reach`."""
