@@ -135,6 +135,8 @@ def model_format(path: PathLike) -> str | None:
 
 def neighbour_of(path: PathLike, head: bytes) -> Neighbour | None:
     """`head` is the file's first bytes."""
+    if _QUERY_START.match(head):
+        return None
     for neighbour in _NEIGHBOURS:
         starts_so = neighbour.start is not None and re.match(neighbour.start, head[:HEAD_BYTES])
         if starts_so or suffix_of(path) in neighbour.suffixes:
@@ -143,7 +145,7 @@ def neighbour_of(path: PathLike, head: bytes) -> Neighbour | None:
 
 
 def neighbour_finding(path: PathLike, head: bytes) -> Finding | None:
-    """For a reader that could not read the file: the one message that names its format, if that is a known one."""
+    """The one message that names the file's format, if that is a neighbour's."""
     if (neighbour := neighbour_of(path, head)) is None:
         return None
     return Finding(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from vnnkit.diagnostics import Finding, Source, VnnkitError, tolerate
 from vnnkit.files import PathLike, read_source
+from vnnkit.kinds import neighbour_finding
 from vnnkit.query.query import Query
 from vnnkit.query.reading.syntax import generation_of
 from vnnkit.query.reading.v1 import FirstGeneration
@@ -42,6 +43,8 @@ class Inspection(NamedTuple):
 
 def inspect_source(source: Source, fast: bool = True) -> Inspection:
     """With everything in the text that is outside its version's rules."""
+    if foreign := neighbour_finding(source.name, source.text):
+        return Inspection(None, [foreign])
     reader = (FirstGeneration if generation_of(source) == 1 else SecondGeneration)(source, fast)
     try:
         query = reader.read()
