@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from vnnkit import spec
 from vnnkit.conformance.checks.check import QUERY_SUFFIXES
 from vnnkit.diagnostics import Finding, error
-from vnnkit.files import PathLike, locate, plain_name, write_text
+from vnnkit.files import PathLike, check_targets, locate, plain_name, write_text
 from vnnkit.query.printer import format_query
 from vnnkit.query.query import Query
 from vnnkit.query.reading.read import as_query
@@ -43,6 +43,7 @@ def convert_query(
     networks: "Networks | None" = None,
 ) -> Translation:
     """The query in the version `to`, by default its own. Unrolled names get their shapes from `networks`."""
+    check_targets(target, inputs=[source])
     query, shapes = as_query(source), {}
     version, findings = to or query.version, list(query.warnings)
     if version not in spec.versions() or notation not in (None, *NOTATIONS):
@@ -53,7 +54,9 @@ def convert_query(
         raise error("bad-argument", "a notation is for 1.0, and an element type for 2.x")
     if networks is not None:
         from vnnkit.instance import open_instance
+        from vnnkit.model.load import model_files
 
+        check_targets(target, inputs=model_files(networks))
         instance = open_instance(query, networks)
         query, findings = instance.query, list(instance.warnings)
         shapes = {name: link.shape for name, link in instance.links.items()}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from vnnkit.converters.reading import verifier_runner
 from vnnkit.converters.rewrite.walk import USUAL_OPSET, rewrite
 from vnnkit.converters.source import Box, Reading, Run, Source, blaming
 from vnnkit.diagnostics import Finding, error, plural, tolerate
-from vnnkit.files import PathLike, locate, new_file, plain_name
+from vnnkit.files import PathLike, check_targets, locate, new_file, plain_name
+from vnnkit.model.load import model_files
 from vnnkit.model.model import Array, Model, open_session
 from vnnkit.query.analysis.region import plain_hull
 from vnnkit.query.printer import format_query
@@ -84,10 +86,11 @@ def convert_model(
 
     Either the result agrees with the source, or this raises and writes nothing.
     """
-    written, name = format_of(target or "model.onnx"), _name_of(source)
-    if written.write is None:
-        raise error("bad-argument", f"vnnkit does not write the format {written.name}", target)
+    written, name = target_format(target), _name_of(source)
     queries = [as_query(each) for each in properties]
+    beside = [_reindexed_path(query, target) for query in queries] if channels_first and target else []
+    class_file = model and model.rpartition(":")[0]
+    check_targets(target, *beside, inputs=chain(model_files(source), properties, [class_file]))
     opened = _read(source, Reading(input_shape and tuple(input_shape), model, trust, bare), format)  # type: ignore[arg-type]
     exported = opened.export()
     compliant, findings = rewrite(exported, opened.shapes, opset, channels_first)
@@ -132,6 +135,14 @@ def compare_models(
         return Comparison(False, math.inf, math.inf, 0, f"inputs of the sizes {sizes[0]} against {sizes[1]}")
     regions = _regions(ours, [as_query(each) for each in properties]) | _regions(theirs, [])
     return Reference(ours, regions, _name_of(first)).compare(_adapted(theirs))
+
+
+def target_format(target: PathLike | None) -> Format:
+    """The format that a model's name asks for. Raises if vnnkit does not write it."""
+    written = format_of(target or "model.onnx")
+    if written.write is None:
+        raise error("bad-argument", f"vnnkit does not write the format {written.name}", target)
+    return written
 
 
 def _name_of(source: Any) -> str:
@@ -199,8 +210,12 @@ def _reindexed(
             else replace(t, name="Y")
             for t in network.tensors
         )
-        path = str(Path(target or "").parent / f"{plain_name(query.source.name).stem}.channels-first.vnnlib")
+        path = _reindexed_path(query, target)
         if path in results:
             raise error("bad-argument", "two of the properties have the same name", path)
         results[path] = replace(substituted(query, mapping), networks=(replace(network, tensors=tensors),))
     return results
+
+
+def _reindexed_path(query: Query, target: PathLike | None) -> str:
+    return str(Path(target or "").parent / f"{plain_name(query.source.name).stem}.channels-first.vnnlib")

@@ -16,7 +16,7 @@ from vnnkit.conformance.running.dispatch import Notify, check_options, outcomes
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.task import Settings
 from vnnkit.diagnostics import Finding, VnnkitError, errors
-from vnnkit.files import PathLike, locate, read_source, write_bytes, write_text
+from vnnkit.files import PathLike, check_targets, locate, read_source, write_bytes, write_text
 from vnnkit.witness.judge import Validation, judge
 
 OURSELVES = "vnnkit's verifier"
@@ -99,6 +99,10 @@ def audit(
     settings, opened = Settings(timeout, safe_region=safe_region), open_benchmark(benchmark)
     check_options(settings, jobs)
     by_row, findings = read_field(Path(results), opened)
+    if output is not None:
+        names = {"audit.json", "report.html", *map(opened.witness_name, by_row)}
+        witnesses = (entry.witness for entries in by_row.values() for entry in entries)
+        check_targets(*(Path(output, name) for name in sorted(names)), inputs=[results, benchmark, *witnesses])
     report, loader = Audit(opened.name, len(opened.rows), findings=findings), Loader()
     replays: dict[Entry, Validation] = {}
     for row in sorted(by_row, key=lambda row: row.paths):

@@ -10,7 +10,7 @@ from vnnkit.conformance.benchmarks.loader import Loader, without_equal
 from vnnkit.conformance.convert import convert_query
 from vnnkit.converters.convert import convert_model
 from vnnkit.diagnostics import Finding, VnnkitError, error, plural
-from vnnkit.files import PathLike, new_folder, write_bytes, write_text
+from vnnkit.files import PathLike, check_new_folder, new_folder, write_bytes, write_text
 from vnnkit.instance import assign_models, open_instance
 from vnnkit.model.model import Model
 from vnnkit.query.query import Query
@@ -37,6 +37,7 @@ def convert_benchmark(
     """Write `1.0/` and `2.0/`, gzipped. If 1.0 cannot say a property, there is only `2.0/`, and a warning."""
     if target is None:
         raise error("bad-argument", "converting a benchmark needs a folder to write: give -o")
+    check_new_folder(target)
     benchmark = open_benchmark(source)
     publisher = _Publisher(benchmark, element_type, safe_region)
     rows = [publisher.add(row) for row in benchmark.rows]

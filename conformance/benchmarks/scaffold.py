@@ -15,7 +15,7 @@ from vnnkit.conformance.benchmarks.benchmark import GENERATOR
 from vnnkit.conformance.benchmarks.properties import Ball, shaped
 from vnnkit.conformance.running.processes import Family
 from vnnkit.diagnostics import error
-from vnnkit.files import PathLike, new_folder, plain_name, write_bytes, write_text
+from vnnkit.files import PathLike, check_new_folder, new_folder, plain_name, write_bytes, write_text
 from vnnkit.model.model import ModelLike, load_model
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
@@ -44,6 +44,7 @@ def new_benchmark(
 
     Each keeps its class or, with `deviation`, its outputs. Samples whose class is not their label are left out.
     """
+    check_new_folder(folder)
     model, rows = load_model(network), np.asarray(samples)
     shape = model.only_ports()[0].least_shape
     corners = np.array([ball.around(shaped(row, shape, "a sample")) for row in np.atleast_2d(rows)])

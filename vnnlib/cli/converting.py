@@ -7,6 +7,7 @@ from vnnkit import spec
 from vnnkit.cli import options, output
 from vnnkit.cli.options import Arguments
 from vnnkit.diagnostics import error
+from vnnkit.files import check_targets
 
 _READING = ("input_shape", "model", "trust", "bare")
 _CONVERTING = ("to", "notation", "element_type", "safe_region", "opset", "channels_first", "properties", "format")
@@ -110,8 +111,11 @@ def make_property(arguments: Arguments) -> int:
     """Write a property for a box, or for robustness around a sample."""
     from vnnkit.conformance.benchmarks.properties import make_property
     from vnnkit.conformance.convert import convert_query
+    from vnnkit.model.load import model_files
     from vnnkit.tables import read_numbers
 
+    if arguments.output:
+        check_targets(arguments.output, inputs=[arguments.sample, *model_files(arguments.network)])
     lower, upper, sample = options.flat(arguments.lower), options.flat(arguments.upper), None
     if arguments.sample and not (lower or upper):
         region, sample = options.ball(arguments), read_numbers(arguments.sample).values

@@ -7,6 +7,7 @@ from typing import Any
 from vnnkit.cli import options, output
 from vnnkit.cli.options import Arguments
 from vnnkit.diagnostics import need, plural
+from vnnkit.files import check_targets
 from vnnkit.training.recipe import CHOICES, Recipe
 from vnnkit.verifier.control import METHODS
 
@@ -83,13 +84,15 @@ def _add_train(parser: options.Parser) -> None:
 
 def reach(arguments: Arguments) -> int:
     """Compute the outputs that a query's inputs can give."""
+    from vnnkit.model.load import model_files
     from vnnkit.plots import check_plot, plot_reach
     from vnnkit.verifier.stars.reach import reach
     from vnnkit.verifier.verify import verify
 
+    networks = options.networks(arguments) or {}
     if arguments.plot:
         check_plot(arguments.plot)
-    networks = options.networks(arguments) or {}
+        check_targets(arguments.plot, inputs=[arguments.query, *model_files(networks)])
     found = reach(arguments.query, networks, **options.given(arguments, "method", "refine", "timeout", "safe_region"))
     output.warn(found.instance.warnings)
     if arguments.plot:
@@ -119,11 +122,13 @@ def reach(arguments: Arguments) -> int:
 def train(arguments: Arguments) -> int:
     """Train a network, and write it as compliant ONNX."""
     from vnnkit.plots import check_plot, plot_losses
-    from vnnkit.training.train import train
+    from vnnkit.training.train import train, training_inputs
 
     recipe = Recipe(**{field.name: getattr(arguments, field.name) for field in fields(Recipe)})
     if arguments.plot:
         check_plot(arguments.plot)
+        inputs = training_inputs(arguments.data, arguments.network, arguments.properties or ())
+        check_targets(arguments.output, arguments.checkpoint, arguments.plot, inputs=inputs)
     settings = options.given(arguments, "targets", "checkpoint", "properties", "budget", "safe_region")
     with output.progress_bar("training") as progress:
         done = train(

@@ -6,6 +6,7 @@ from typing import Any
 
 from vnnkit.cli import options, output
 from vnnkit.cli.options import Arguments
+from vnnkit.files import check_targets
 from vnnkit.verifier.supports import CAPABILITIES
 
 
@@ -35,15 +36,20 @@ def verify(arguments: Arguments) -> int:
 
     Prints sat and a witness, unsat, unknown or timed-out.
     """
+    from vnnkit.model.load import model_files
+    from vnnkit.query.reading.read import read_query
     from vnnkit.verifier.verdict import Sat
     from vnnkit.verifier.verify import verify
-    from vnnkit.witness.formats import write_serialised
+    from vnnkit.witness.formats import serialised_paths, write_serialised
 
+    query, networks = arguments.query, options.networks(arguments) or {}
+    if arguments.serialise_assignments:
+        query = read_query(query)
+        targets = serialised_paths(arguments.serialise_assignments, [tensor.name for tensor in query.tensors])
+        check_targets(*targets, inputs=[arguments.query, *model_files(networks)])
     timeout = arguments.timeout and max(arguments.timeout - (time.monotonic() - arguments.started), 0.0)
     settings = {name: getattr(arguments, name) for name in ("method", "refine", "attack", "safe_region", "jobs")}
-    verdict = verify(
-        arguments.query, options.networks(arguments) or {}, timeout=timeout, progress=output.tell, **settings
-    )
+    verdict = verify(query, networks, timeout=timeout, progress=output.tell, **settings)
     witness = verdict.witness if isinstance(verdict, Sat) else None
     if witness and arguments.serialise_assignments:
         write_serialised(arguments.serialise_assignments, witness.values)

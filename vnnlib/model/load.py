@@ -1,7 +1,8 @@
 """From a file to a ModelProto with all its data, or to a message that says what the file is instead."""
 
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
@@ -10,7 +11,7 @@ from onnx import external_data_helper
 
 from vnnkit import spec
 from vnnkit.diagnostics import Finding, VnnkitError, error, past_limit
-from vnnkit.files import PathLike, read_bytes
+from vnnkit.files import PathLike, locate, read_bytes
 
 # What else a file named like a model turns out to be: offset, signature, code and description.
 _IMPOSTORS = (
@@ -70,6 +71,20 @@ def external_files(data: bytes) -> set[str]:
         return {entry.value for _, tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     except DecodeError:
         return set()
+
+
+def model_files(models: object) -> Iterator[Path]:
+    """The files that a model is read from, or each model of a mapping or list. A model in memory has none."""
+    if isinstance(models, Mapping | list | tuple):
+        for model in models.values() if isinstance(models, Mapping) else models:
+            yield from model_files(model)
+    elif isinstance(models, str | os.PathLike):
+        path = Path(models)
+        yield path
+        if path.is_dir():
+            yield from (path / "saved_model.pb", *path.glob("variables/*"))
+        elif locate(path).is_file():
+            yield from (path.parent / name for name in external_files(read_bytes(path)) if "\0" not in name)
 
 
 def _load_external_data(proto: onnx.ModelProto, path: Path) -> Iterator[Finding]:

@@ -47,8 +47,8 @@ def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> 
         inputs, wanted = (finite_numbers(np.asarray(each), name) for each in source)
     elif plain_name(source).suffix.lower() == ".npz":
         inputs, wanted = _npz(source)
-    elif Path(source).is_dir() or re.search(r"idx\d", plain_name(source).name):
-        inputs, wanted = _idx_pair(Path(source))
+    elif _is_idx(source):
+        inputs, wanted = map(_idx, _idx_files(Path(source)))
     else:
         return _table(source, targets, width)
     if not inputs.ndim or not wanted.ndim or len(inputs) != len(wanted):
@@ -58,6 +58,13 @@ def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> 
             name,
         )
     return Data(inputs[:, None] if inputs.ndim == 1 else inputs, wanted.reshape(len(wanted), -1))
+
+
+def data_files(source: DataLike) -> tuple[Path, ...]:
+    """The files that `load_data` reads."""
+    if isinstance(source, tuple):
+        return ()
+    return _idx_files(Path(source)) if _is_idx(source) else (Path(source),)
 
 
 def _table(path: PathLike, targets: Sequence[str], width: int) -> Data:
@@ -94,8 +101,13 @@ def _npz(path: PathLike) -> tuple[Array, Array]:
         raise error("unreadable", f"this is not an .npz file of numbers: {fault}", path) from None
 
 
-def _idx_pair(path: Path) -> tuple[Array, Array]:
-    """The images, or their folder. The labels lie beside them, named as MNIST's are."""
+def _is_idx(path: PathLike) -> bool:
+    name = plain_name(path)
+    return Path(path).is_dir() or (name.suffix.lower() not in (".npz", ".csv") and bool(re.search(r"idx\d", name.name)))
+
+
+def _idx_files(path: Path) -> tuple[Path, Path]:
+    """The images and the labels, from the images or their folder. The labels are named as MNIST's are."""
     if path.is_dir():
         if not (found := sorted(path.glob("*images*idx3*"), key=lambda each: ("train" not in each.name, each.name))):
             raise error("unreadable", "there is no file like train-images-idx3-ubyte in this folder", path)
@@ -103,7 +115,7 @@ def _idx_pair(path: Path) -> tuple[Array, Array]:
     labels = path.with_name(plain_name(path).name.replace("images", "labels").replace("idx3", "idx1"))
     if locate(labels) == locate(path):
         raise error("bad-argument", "give the file of images; its labels are found beside it", path)
-    return _idx(path), _idx(labels)
+    return path, labels
 
 
 def _idx(path: Path) -> Array:

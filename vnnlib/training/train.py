@@ -1,17 +1,19 @@
 """`train`: from data to a compliant ONNX file."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
-from vnnkit.converters.convert import convert_model
+from vnnkit.converters.convert import convert_model, target_format
 from vnnkit.diagnostics import error, need
-from vnnkit.files import PathLike
+from vnnkit.files import PathLike, check_targets
 from vnnkit.instance import open_instance
+from vnnkit.model.load import model_files
 from vnnkit.model.model import ModelLike
 from vnnkit.query.query import Query
-from vnnkit.training.data import DataLike, load_data
+from vnnkit.training.data import DataLike, data_files, load_data
 from vnnkit.training.recipe import Recipe, Training
 
 # Below this many multiplications a step, threads cost more than they gain.
@@ -36,6 +38,8 @@ def train(
     A `checkpoint` is written after each epoch, and resumed if it exists. With `properties`, training goes on until all
     are proved or `budget` seconds have passed. `progress` gets the steps done, their total and a remark; it may raise.
     """
+    check_targets(target, checkpoint, inputs=training_inputs(data, start, properties))
+    target_format(target)
     torch = need("torch", "torch")
     from vnnkit.training.fit import Fit
     from vnnkit.training.learner import Learner
@@ -72,6 +76,11 @@ def train(
                 return result(target)
             plain = result(None)
             return result(target, verdicts=prove(learner, queries, budget, progress), plain=plain)
+
+
+def training_inputs(data: DataLike, start: object, properties: Sequence[PathLike | Query]) -> Iterable[object]:
+    """What `train` reads, for `check_targets`."""
+    return chain(data_files(data), model_files(start), properties)
 
 
 def _bound(properties: Sequence[PathLike | Query], learner: Any, safe_region: bool) -> dict[str, Query]:

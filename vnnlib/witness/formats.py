@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -161,12 +161,16 @@ def read_serialised(folder: PathLike, query: Query) -> Assignment:
     return _complete(assignment, query, str(folder))
 
 
-def write_serialised(folder: PathLike, values: Mapping[str, Array]) -> None:
-    for name in values:
+def serialised_paths(folder: PathLike, names: Collection[str]) -> list[Path]:
+    for name in names:
         if Path(name).name != name:
             raise error("unwritable", f"the tensor `{name}` cannot give its name to a file", folder)
-    for name, array in values.items():
-        write_bytes(Path(folder, f"{name}.pb"), onnx.numpy_helper.from_array(array, name).SerializeToString())
+    return [Path(folder, f"{name}.pb") for name in names]
+
+
+def write_serialised(folder: PathLike, values: Mapping[str, Array]) -> None:
+    for path, (name, array) in zip(serialised_paths(folder, values), values.items(), strict=True):
+        write_bytes(path, onnx.numpy_helper.from_array(array, name).SerializeToString())
 
 
 def format_assignment(query: Query, values: Mapping[str, Array]) -> str:
