@@ -135,6 +135,11 @@ BEYOND = {
         {"C": normal(6), "D": normal(6)},
     ),
     "truncate": ("I = Cast<to=6>(X) Y = Cast<to=1>(I)", ROW, {}),
+    **{
+        name.lower(): (f"Z = Mul(X, C) Y = {name}(Z)", ROW, {"C": np.array(4.0)}, 20)
+        for name in ("Sin", "Cos", "Floor", "Ceil", "Round", "Sign", "Erf", "Gelu", "Selu", "HardSwish")
+    },
+    "gelu-tanh": ('Y = Gelu<approximate="tanh">(X)', ROW, {}, 20),
 }
 ALL = TABLE | REWRITABLE | BEYOND
 

@@ -1,14 +1,19 @@
 """Functions of one variable. Each names the points where `a * f(z) - b * z` can be least, and all bounds follow."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
-from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of
+from vnnkit.verifier.network.rounding import EPSILON, TINY, Array, gamma, size_of
 
 _JUST_ABOVE_ZERO = np.nextafter(0.0, 1.0)
+# Where a derivative has no inverse in closed form, a table on this grid inverts it.
+_GRID_STEP, _GRID_END = 2.0**-12, 9.0
+
+Turns = Callable[[Array, Array, Array], list[Array | float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,16 +22,18 @@ class Activation:
 
     Further points, NaN included, do no harm. `undefined` marks the intervals on which the function is not bounded.
     `cut` gives the ends of the two halves into which the search splits an interval around zero.
+    Where the turns are only approximate, the true least value is at most `|a| * error(lower, upper)` below theirs.
     """
 
     name: str
     value: Callable[[Array], Array]
     derivative: Callable[[Array], Array]
-    turns: Callable[[Array, Array, Array], list[Array | float]]
+    turns: Turns
     extent: tuple[float, float] = (-np.inf, np.inf)
     undefined: Callable[[Array, Array], Array] | None = None
     rounds: bool = True
     cut: tuple[float, float] | None = None
+    error: Callable[[Array, Array], Array | float] | None = None
 
     def _points(self, slope: Array, lower: Array, upper: Array) -> list[Array]:
         return [lower, upper, *(np.fmin(np.fmax(turn, lower), upper) for turn in self.turns(slope, lower, upper))]
@@ -34,7 +41,8 @@ class Activation:
     def floor(self, weight: Array, tilt: Array, lower: Array, upper: Array) -> Array:
         """The least of `weight * f(z) - tilt * z` on each interval, up to the rounding of those two terms."""
         points = self._points(tilt / weight, lower, upper)
-        return reduce(np.minimum, (weight * self.value(point) - tilt * point for point in points))
+        least = reduce(np.minimum, (weight * self.value(point) - tilt * point for point in points))
+        return least if self.error is None else least - np.abs(weight) * self.error(lower, upper)
 
     def touch(self, weight: Array, tilt: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
         """As `floor`, and where it is reached."""
@@ -42,11 +50,16 @@ class Activation:
         for point in self._points(tilt / weight, lower, upper):
             height = weight * self.value(point) - tilt * point
             least, where = np.minimum(height, least), np.where(height < least, point, where)
+        if self.error is not None:
+            least = least - np.abs(weight) * self.error(lower, upper)
         return least, where
 
     def image(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         values = [self.value(point) for point in self._points(np.zeros_like(lower), lower, upper)]
         least, most = reduce(np.minimum, values), reduce(np.maximum, values)
+        if self.error is not None:
+            error = self.error(lower, upper)
+            least, most = least - error, most + error
         if self.rounds:
             least, most = least - gamma(0) * np.abs(least) - TINY, most + gamma(0) * np.abs(most) + TINY
         least, most = np.fmax(least, self.extent[0]), np.fmin(most, self.extent[1])
@@ -148,3 +161,110 @@ def power(exponent: float) -> Activation:
         (-np.inf if exponent % 2 == 1 else 0, np.inf),
         undefined,
     )
+
+
+def _staircase(name: str, value: Callable[[Array], Array], jump: float) -> Activation:
+    """A rounding to integers that goes from `n` to `n + 1` at `n + jump`.
+
+    The corners lie on two lines, so the first jump and the last are enough. The derivative is the straight-through one.
+    """
+
+    def turns(_: Array, lower: Array, upper: Array) -> list[Array | float]:
+        jumps = value(lower) + jump, value(upper) + (jump - 1)
+        return [np.nextafter(point, side) for point in jumps for side in (-np.inf, np.inf)]
+
+    return Activation(name, value, np.ones_like, turns, rounds=False)
+
+
+FLOOR = _staircase("Floor", np.floor, 1.0)
+CEIL = _staircase("Ceil", np.ceil, 0.0)
+ROUND = _staircase("Round", np.rint, 0.5)
+
+
+def _wave(name: str, value: Callable[[Array], Array], derivative: Callable[[Array], Array], rise: float) -> Activation:
+    """`sin(z - rise)`, whose slope is `s` at `rise ± arccos(s) + 2πk`.
+
+    For each sign those points of the curve lie on a line, so the first and the last are enough.
+    """
+    period = 2 * np.pi
+
+    def turns(slope: Array, lower: Array, upper: Array) -> list[Array | float]:
+        angle = np.arccos(slope)
+        points: list[Array | float] = []
+        for phase in (rise + angle, rise - angle):
+            points.append(phase + period * np.ceil((lower - phase) / period))
+            points.append(phase + period * np.floor((upper - phase) / period))
+        return points
+
+    def error(lower: Array, upper: Array) -> Array:
+        """Far from zero, floats miss the turns. A miss costs at most its square, and never more than the amplitude."""
+        miss = 16 * EPSILON * (size_of(lower, upper) + period)
+        return np.minimum(miss, 1.5) ** 2
+
+    return Activation(name, value, derivative, turns, (-1, 1), error=error)
+
+
+SIN = _wave("Sin", np.sin, np.cos, 0.0)
+COS = _wave("Cos", np.cos, lambda z: -np.sin(z), -np.pi / 2)
+
+
+def _erf(z: Array) -> Array:
+    from scipy.special import erf
+
+    return np.asarray(erf(z))
+
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+ERF = Activation(
+    "Erf",
+    _erf,
+    lambda z: _ERF_SLOPE * np.exp(-z * z),
+    lambda slope, *_: _both_signs(np.sqrt(-np.log(slope / _ERF_SLOPE))),
+    (-1, 1),
+)
+
+
+def _gelu(name: str, gate: Callable[[Array], Array], gate_slope: Callable[[Array], Array]) -> Activation:
+    """`z * gate(z)`, whose derivative falls, rises and falls again, and is constant to 1e-16 beyond the grid.
+
+    The table gives a point within one step of each turn, and |f''| < 1, so that the error is below the step's square.
+    """
+
+    def derivative(z: Array) -> Array:
+        return np.asarray(gate(z) + z * gate_slope(z))
+
+    @cache
+    def tables() -> list[tuple[Array, Array]]:
+        grid = np.arange(-_GRID_END, _GRID_END + _GRID_STEP, _GRID_STEP)
+        slopes = derivative(grid)
+        least, most = slopes.argmin(), slopes.argmax()
+        rising = slice(least, None, -1), slice(least, most + 1), slice(None, most - 1, -1)
+        return [(np.maximum.accumulate(slopes[piece]), grid[piece]) for piece in rising]
+
+    def turns(slope: Array, *_: Array) -> list[Array | float]:
+        return [np.asarray(np.interp(slope, *table), slope.dtype) for table in tables()]
+
+    def value(z: Array) -> Array:
+        return np.asarray(np.maximum(z, -_GRID_END) * gate(z))
+
+    return Activation(name, value, derivative, turns, (-0.1701, np.inf), error=lambda *_: _GRID_STEP**2)
+
+
+def _tanh_gate(z: Array) -> Array:
+    return _sigmoid(math.sqrt(8 / math.pi) * (z + 0.044715 * z * z * z))
+
+
+def _tanh_gate_slope(z: Array) -> Array:
+    gate = _tanh_gate(z)
+    return np.asarray(gate * (1 - gate) * math.sqrt(8 / math.pi) * (1 + 3 * 0.044715 * z * z))
+
+
+GELU = _gelu("Gelu", lambda z: (1 + _erf(z / math.sqrt(2))) / 2, lambda z: np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
+GELU_TANH = _gelu("GeluTanh", _tanh_gate, _tanh_gate_slope)
+HARD_SWISH = Activation(
+    "HardSwish",
+    lambda z: np.maximum(z, -3) * np.clip(z + 3, 0, 6) / 6,
+    lambda z: np.where(np.abs(z) < 3, z / 3 + 0.5, z > 0),
+    lambda slope, *_: [3 * slope - 1.5, -3.0, 3.0],
+    (-0.375, np.inf),
+)

@@ -1,0 +1,89 @@
+"""Waves, staircases and the newer activations, against mpmath and onnxruntime."""
+
+import mpmath
+import numpy as np
+import pytest
+from mpmath import mpf
+
+from support import model, runtime
+from vnnkit.model.model import load_model
+from vnnkit.verifier.lowering.builder import Builder, whole
+from vnnkit.verifier.lowering.network import lower_network
+from vnnkit.verifier.network import activations
+
+pytestmark = pytest.mark.filterwarnings("ignore:overflow")
+mpmath.mp.dps = 50
+EXACT = {
+    activations.FLOOR: mpmath.floor,
+    activations.CEIL: mpmath.ceil,
+    activations.ROUND: mpmath.nint,
+    activations.SIN: mpmath.sin,
+    activations.COS: mpmath.cos,
+    activations.ERF: mpmath.erf,
+    activations.GELU: lambda z: z * mpmath.ncdf(z),
+    activations.GELU_TANH: lambda z: (
+        z * (1 + mpmath.tanh(mpmath.sqrt(2 / mpmath.pi) * (z + mpf("0.044715") * z**3))) / 2
+    ),
+    activations.HARD_SWISH: lambda z: z * min(max(z + 3, 0), 6) / 6,
+}
+
+
+def intervals(count):
+    random = np.random.default_rng(2)
+    lower = random.normal(size=count) * 10.0 ** random.integers(-2, 2, count)
+    upper = lower + 10.0 ** random.uniform(-3, 1.5, count)
+    lower[::4], upper[::6] = np.floor(2 * lower[::4]) / 2, np.ceil(2 * upper[::6]) / 2
+    return lower, upper
+
+
+@pytest.mark.parametrize("activation", EXACT, ids=lambda activation: activation.name)
+def test_bands_hold_in_fifty_digits_where_a_dense_search_finds_them_tightest(activation):
+    lower, upper = intervals(80)
+    with np.errstate(all="ignore"):
+        (least, most), (slope, offset, radius) = activation.image(lower, upper), activation.band(lower, upper)
+    for at in np.flatnonzero(np.isfinite(most - least)):
+        grid = np.linspace(lower[at], upper[at], 20_001)
+        values = activation.value(grid)
+        tilted = values - slope[at] * grid
+        assert radius[at] <= np.ptp(tilted) / 2 + 0.01 * (1 + np.ptp(values))
+        for z in map(mpf, grid[[values.argmin(), values.argmax(), tilted.argmin(), tilted.argmax()]]):
+            value = EXACT[activation](z)
+            assert least[at] <= value <= most[at]
+            assert abs(value - slope[at].item() * z - offset[at].item()) <= radius[at]
+
+
+@pytest.mark.parametrize("activation", EXACT, ids=lambda activation: activation.name)
+def test_no_point_is_below_the_least_value_for_any_slope(activation):
+    (lower, upper), random = intervals(400), np.random.default_rng(3)
+    weight = random.normal(size=400)
+    tilt = weight * random.uniform(-1.2, 1.2, 400)
+    grid = np.linspace(lower, upper, 1001)
+    with np.errstate(all="ignore"):
+        least, _ = activation.touch(weight, tilt, lower, upper)
+        heights = weight * activation.value(grid) - tilt * grid
+    assert not (least > heights.min(axis=0) + 1e-13 * (1 + np.abs(heights).max(axis=0))).any()
+
+
+def test_a_wave_between_two_large_floats_still_reaches_its_crests():
+    with np.errstate(all="ignore"):
+        least, most = activations.SIN.image(np.array([1e17]), np.array([1e17 + 16]))
+    assert (least, most) == (-1, 1)
+
+
+KERNELS = ["Sin", "Cos", "Erf", "Gelu", 'Gelu<approximate="tanh">', "Selu", "HardSwish"]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("kernel", [*KERNELS, "Floor", "Ceil", "Round", "Sign"])
+def test_onnxruntimes_kernels_stay_within_their_allowance(kernel, dtype):
+    magnitudes = np.concatenate([np.geomspace(1e-6, np.finfo(dtype).max ** 0.3, 8000), np.arange(0, 20, 1 / 256)])
+    points = np.concatenate([magnitudes, -magnitudes]).astype(dtype).astype(float)
+    proto = model(f"Y = {kernel}(X)", points.shape, opset=20, dtype=dtype)
+    with np.errstate(all="ignore"):
+        build = Builder(points[:, None], points[:, None], typed=True)
+        inputs = {"X": whole(build.input, points.shape)}
+        [output] = lower_network(load_model(proto), build, inputs, {"X": points.astype(dtype)}, ["Y"])
+        lower, upper = build.bounds(output)
+    expected = runtime(proto)(points)
+    assert ((lower <= expected) & (expected <= upper)).all()
+    assert np.median(upper - lower) < 400 * np.finfo(dtype).eps

@@ -1,0 +1,56 @@
+"""Functions of one element beyond the basic ones: waves, roundings to integers, and the newer activations."""
+
+from vnnkit.model.nodes import UnsupportedError
+from vnnkit.verifier.lowering.builder import View
+from vnnkit.verifier.lowering.call import Call, Lower
+from vnnkit.verifier.lowering.elementwise import ALLOWANCE
+from vnnkit.verifier.network import activations
+from vnnkit.verifier.network.activations import STEP, Activation
+
+# Below minus this, the gate of a Gelu is zero in any float type.
+_GATE_CLOSED = 9.0
+
+
+def _exact(activation: Activation) -> Lower:
+    return lambda call: call.build.activate(activation, call[0])
+
+
+def _approximate(activation: Activation, absolute: float = ALLOWANCE) -> Lower:
+    return lambda call: call.disturbed(call.build.activate(activation, call[0]), ALLOWANCE, absolute)
+
+
+def _sign(call: Call) -> View:
+    """As two steps, so that the search can split off zero from either side."""
+    build = call.build
+    positive = build.activate(STEP, call[0])
+    negative = build.activate(STEP, build.combine((-1, call[0])))
+    return build.combine((1, positive), (-1, negative))
+
+
+def _gelu(call: Call) -> View:
+    """The gate's error is absolute, and the operand multiplies it until the gate closes."""
+    forms = {"none": activations.GELU, "tanh": activations.GELU_TANH}
+    form = call.attribute("approximate", "none")
+    if form not in forms:
+        raise UnsupportedError(f"the approximation `{form}`")
+    return _approximate(forms[form], ALLOWANCE * _GATE_CLOSED)(call)
+
+
+def _selu(call: Call) -> View:
+    alpha, gamma = call.attribute("alpha", 1.6732632423543772), call.attribute("gamma", 1.0507009873554805)
+    scaled = call.build.combine((gamma, call.build.activate(activations.elu(alpha), call[0])))
+    return call.disturbed(scaled, ALLOWANCE, ALLOWANCE * abs(alpha * gamma))
+
+
+OPERATORS: dict[str, Lower] = {
+    "Ceil": _exact(activations.CEIL),
+    "Cos": _approximate(activations.COS),
+    "Erf": _approximate(activations.ERF),
+    "Floor": _exact(activations.FLOOR),
+    "Gelu": _gelu,
+    "HardSwish": _approximate(activations.HARD_SWISH),
+    "Round": _exact(activations.ROUND),
+    "Selu": _selu,
+    "Sign": _sign,
+    "Sin": _approximate(activations.SIN),
+}
