@@ -87,7 +87,7 @@ def tolerate(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceText:
     """A text that findings can point into by byte offset."""
 
     name: str

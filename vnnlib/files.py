@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from vnnkit import spec
-from vnnkit.diagnostics import Source, error, past_limit
+from vnnkit.diagnostics import SourceText, error, past_limit
 
 PathLike = str | os.PathLike[str]
 
@@ -66,11 +66,11 @@ def open_archive(stream: BinaryIO, path: PathLike) -> zipfile.ZipFile:
     return archive
 
 
-def read_source(path: PathLike) -> Source:
+def read_source(path: PathLike) -> SourceText:
     text = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     if b"\0" in text[:4096]:
         raise error("not-text", "this is not UTF-8 text: it is a binary file, or was saved as UTF-16", path)
-    return Source(str(path), text)
+    return SourceText(str(path), text)
 
 
 def write_text(path: PathLike, text: str) -> None:

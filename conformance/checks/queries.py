@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from vnnkit.diagnostics import Finding, Source, VnnkitError
+from vnnkit.diagnostics import Finding, SourceText, VnnkitError
 from vnnkit.files import PathLike, read_source
 from vnnkit.query.analysis.lints import lints
 from vnnkit.query.query import Query
@@ -40,7 +40,7 @@ def check_query(subject: PathLike | Query, profile: str | None, lint: bool = Tru
     return found
 
 
-def _unscorable(source: Source) -> Iterator[Finding]:
+def _unscorable(source: SourceText) -> Iterator[Finding]:
     found = re.match(_SCORABLE, source.text)
     assert found is not None
     if found.end() < len(source.text):

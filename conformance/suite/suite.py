@@ -11,7 +11,7 @@ import onnx.parser
 
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.tools import Tool
-from vnnkit.diagnostics import Source, error, errors
+from vnnkit.diagnostics import SourceText, error, errors
 from vnnkit.files import PathLike, new_folder, write_bytes, write_text
 from vnnkit.tables import format_rows
 from vnnkit.witness.judge import validate
@@ -153,7 +153,7 @@ def judge_outcome(case: Case, outcome: Outcome, folder: Path, through_scripts: b
         )
     if outcome.answer == "sat":
         models = {name: folder / f"{name}.onnx" for name in case.models}
-        validation = validate(Source("witness", outcome.witness or b""), folder / QUERY, models)
+        validation = validate(SourceText("witness", outcome.witness or b""), folder / QUERY, models)
         if not validation.ok:
             return "failed", f"bad witness: {errors(validation.findings)[0].message}"
     return "passed", ""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import vnnkit
 from support import codes, text_v1
-from vnnkit.diagnostics import Source
+from vnnkit.diagnostics import SourceText
 from vnnkit.query.analysis.smt import Smt
 from vnnkit.query.evaluate import Evaluation
 from vnnkit.query.reading.read import inspect_source
@@ -104,7 +104,7 @@ def test_the_fast_lexer_changes_nothing_even_in_damaged_text(run, edits):
     for share, length, inserted in edits:
         at = int(share * len(text))
         text = text[:at] + inserted + text[at + length :]
-    fast, slow = (inspect_source(Source("q", text.encode()), each) for each in (True, False))
+    fast, slow = (inspect_source(SourceText("q", text.encode()), each) for each in (True, False))
     assert set(codes(fast.findings)) == set(codes(slow.findings))
     assert (fast.query is None) == (slow.query is None)
     if fast.query is not None:

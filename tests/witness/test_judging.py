@@ -7,7 +7,7 @@ import pytest
 import vnnkit
 from support import BENCHMARKS, DATA, codes, model, needs_data, text_v1
 from vnnkit.conformance.benchmarks.loader import Loader
-from vnnkit.diagnostics import Source
+from vnnkit.diagnostics import SourceText
 from vnnkit.witness.judge import judge
 
 SCORER = {
@@ -55,7 +55,7 @@ def test_published_witnesses_are_judged_as_the_scorer_judges_them():
     ],
 )
 def test_first_generation_witnesses(text, verdict, found):
-    validation = vnnkit.validate(Source("w", text.encode()), FIRST, DOUBLE)
+    validation = vnnkit.validate(SourceText("w", text.encode()), FIRST, DOUBLE)
     assert (validation.verdict, codes(validation.findings)) == (verdict, found)
 
 

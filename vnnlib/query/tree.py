@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vnnkit.diagnostics import Finding, Source
+from vnnkit.diagnostics import Finding, SourceText
 
 T = TypeVar("T")
 Array = NDArray[Any]
@@ -249,7 +249,7 @@ class Statement:
     version: str
     networks: tuple[Network, ...]
     assertions: tuple[Formula, ...] = field(repr=False)
-    source: Source = field(default=Source("<query>", b""))
+    source: SourceText = field(default=SourceText("<query>", b""))
     warnings: tuple[Finding, ...] = ()
 
     @property

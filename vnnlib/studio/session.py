@@ -14,7 +14,7 @@ from vnnkit.conformance.convert import convert_query
 from vnnkit.converters.convert import convert_model
 from vnnkit.converters.formats import onnx_file
 from vnnkit.converters.formats.registry import format_of
-from vnnkit.diagnostics import Finding, Source, VnnkitError, error
+from vnnkit.diagnostics import Finding, SourceText, VnnkitError, error
 from vnnkit.files import new_file, new_folder, plain_name, read_source, write_text
 from vnnkit.model.model import load_model
 from vnnkit.query.analysis.lints import lints
@@ -43,7 +43,7 @@ class State:
     @cached_property
     def _inspection(self) -> tuple[Query | None, list[Finding]]:
         query, findings, _ = (
-            inspect_source(Source("the property", self.text.encode())) if self.text.strip() else (None, [], None)
+            inspect_source(SourceText("the property", self.text.encode())) if self.text.strip() else (None, [], None)
         )
         if query is not None and self.design.examples:
             query, more = check_fit(query, {"": self.design.model}, None)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from vnnkit.diagnostics import Finding, Source, error
+from vnnkit.diagnostics import Finding, SourceText, error
 from vnnkit.files import PathLike, locate, read_bytes, write_bytes
 from vnnkit.instance import Instance
 from vnnkit.query.printer import element_names, format_shape
@@ -31,7 +31,7 @@ class Assignment:
     warnings: list[Finding] = field(default_factory=list)
 
 
-def read_assignment(source: Source, instance: Instance) -> Assignment:
+def read_assignment(source: SourceText, instance: Instance) -> Assignment:
     word, start = split_answer(source.text)
     if word is not None and answer_of(word) != "sat":
         raise source.error("malformed-witness", 0, f"this result says `{word}`, so it has no witness")
@@ -70,7 +70,7 @@ def _spellings(instance: Instance) -> dict[bytes, int]:
     return names
 
 
-def _read_pairs(source: Source, start: int, instance: Instance) -> Assignment:
+def _read_pairs(source: SourceText, start: int, instance: Instance) -> Assignment:
     query, text, names = instance.query, source.text, _spellings(instance)
     assignment, flat = Assignment(), np.full(query.variable_count, np.nan)
     enclosed = _PAIR.match(text, start) is None
@@ -101,7 +101,7 @@ def _read_pairs(source: Source, start: int, instance: Instance) -> Assignment:
     return assignment
 
 
-def _number(source: Source, found: re.Match[bytes], group: int) -> float:
+def _number(source: SourceText, found: re.Match[bytes], group: int) -> float:
     word = found[group].strip()
     try:
         return float({b"true": b"1", b"false": b"0"}.get(word.lower(), word))
@@ -110,7 +110,7 @@ def _number(source: Source, found: re.Match[bytes], group: int) -> float:
         raise source.error("malformed-witness", found.start(group), message) from None
 
 
-def _read_blocks(source: Source, start: int, instance: Instance) -> Assignment:
+def _read_blocks(source: SourceText, start: int, instance: Instance) -> Assignment:
     assignment, tensors = Assignment(), {tensor.name: tensor for tensor in instance.query.tensors}
     lines = list(_LINE.finditer(source.text, start))
     position = 0

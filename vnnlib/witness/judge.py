@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vnnkit import spec
-from vnnkit.diagnostics import Finding, Source, VnnkitError
+from vnnkit.diagnostics import Finding, SourceText, VnnkitError
 from vnnkit.files import PathLike, read_source
 from vnnkit.instance import Instance, Networks, open_instance
 from vnnkit.query.evaluate import Evaluation, Failure
@@ -63,7 +63,7 @@ class Validation:
         return {"verdict": self.verdict, "margin": self.margin, "findings": [f.to_json() for f in self.findings]}
 
 
-Result = PathLike | Source | CheckedWitness | Mapping[str, Array]
+Result = PathLike | SourceText | CheckedWitness | Mapping[str, Array]
 
 
 def validate(result: Result, query: PathLike | Query, networks: Networks, *, safe_region: bool = False) -> Validation:
@@ -104,9 +104,9 @@ def _read(result: Result, instance: Instance) -> Assignment:
             if (tensor.role is Role.INPUT or tensor.name in values) and len(values.get(tensor.name, ())) != tensor.size:
                 raise VnnkitError(Finding("malformed-witness", f"{tensor.name} needs {tensor.size} values"))
         return Assignment(values)
-    if not isinstance(result, Source) and Path(result).is_dir():
+    if not isinstance(result, SourceText) and Path(result).is_dir():
         return read_serialised(result, instance.query)
-    return read_assignment(result if isinstance(result, Source) else read_source(result), instance)
+    return read_assignment(result if isinstance(result, SourceText) else read_source(result), instance)
 
 
 def _differences(query: Query, assignment: Assignment, values: Mapping[str, Array]) -> list[Finding]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from vnnkit.diagnostics import Finding, Source, VnnkitError, tolerate
+from vnnkit.diagnostics import Finding, SourceText, VnnkitError, tolerate
 from vnnkit.files import PathLike, read_source
 from vnnkit.kinds import neighbour_finding
 from vnnkit.query.query import Query
@@ -19,14 +19,14 @@ def read_query(path: PathLike) -> Query:
 
 def parse_query(text: str, name: str = "<query>") -> Query:
     """As `read_query`, from a string."""
-    return from_source(Source(name, text.removeprefix("\ufeff").encode()))
+    return from_source(SourceText(name, text.removeprefix("\ufeff").encode()))
 
 
 def as_query(query: PathLike | Query) -> Query:
     return query if isinstance(query, Query) else read_query(query)
 
 
-def from_source(source: Source, fast: bool = True) -> Query:
+def from_source(source: SourceText, fast: bool = True) -> Query:
     query, findings, _ = inspect_source(source, fast)
     if query is None:
         raise VnnkitError(*findings)
@@ -41,7 +41,7 @@ class Inspection(NamedTuple):
     declared: Query | None = None
 
 
-def inspect_source(source: Source, fast: bool = True) -> Inspection:
+def inspect_source(source: SourceText, fast: bool = True) -> Inspection:
     """With everything in the text that is outside its version's rules."""
     if foreign := neighbour_finding(source.name, source.text):
         return Inspection(None, [foreign])

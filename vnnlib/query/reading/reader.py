@@ -12,7 +12,7 @@ import numpy as np
 from lark import Token
 
 from vnnkit import spec
-from vnnkit.diagnostics import Finding, Source
+from vnnkit.diagnostics import Finding, SourceText
 from vnnkit.query.forms.affine import affine
 from vnnkit.query.numbers import parse_number, within_limits
 from vnnkit.query.query import Query
@@ -36,7 +36,7 @@ class TooManyErrors(Exception):
 
 @dataclass
 class Reader(ABC):
-    source: Source
+    source: SourceText
     fast: bool = True
     generation = 0
 

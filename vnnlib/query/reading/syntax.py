@@ -15,7 +15,7 @@ from lark.exceptions import UnexpectedToken
 from lark.lexer import Lexer
 
 from vnnkit import __version__, spec
-from vnnkit.diagnostics import Finding, Source, VnnkitError
+from vnnkit.diagnostics import Finding, SourceText, VnnkitError
 from vnnkit.files import cache_folder, write_bytes
 from vnnkit.query.reading.scan import Scanner
 
@@ -46,7 +46,7 @@ _DESCRIPTIONS = {
 }
 
 
-def generation_of(source: Source) -> int:
+def generation_of(source: SourceText) -> int:
     return 2 if _SECOND_GENERATION.match(source.text) else 1
 
 
@@ -96,7 +96,7 @@ _language = cache(_Language)
 class Parser:
     """Parses a source command by command. A fault goes to `findings` and costs only its own command."""
 
-    def __init__(self, source: Source, generation: int, findings: list[Finding], fast: bool = True) -> None:
+    def __init__(self, source: SourceText, generation: int, findings: list[Finding], fast: bool = True) -> None:
         self._source, self._generation, self._findings = source, generation, findings
         self._language = _language(generation)
         self._scanner = Scanner(source.text, generation) if fast else None
