@@ -139,6 +139,30 @@ BEYOND = {
         name.lower(): (f"Z = Mul(X, C) Y = {name}(Z)", ROW, {"C": np.array(4.0)}, 20)
         for name in ("Sin", "Cos", "Floor", "Ceil", "Round", "Sign", "Erf", "Gelu", "Selu", "HardSwish")
     },
+    "convtranspose": (
+        "Y = ConvTranspose<pads=[1,0,0,2], strides=[2,3], dilations=[2,1], output_padding=[1,0], group=2>(X, K, B)",
+        (1, 4, 2, 3),
+        {"K": normal(4, 3, 3, 2), "B": normal(6)},
+    ),
+    **{
+        f"convtranspose-{name}": (
+            f"Y = ConvTranspose<{how}, strides=[2,2]>(X, K)",
+            (1, 2, 2, 3),
+            {"K": normal(2, 1, 3, 5)},
+        )
+        for name, how in {
+            "upper": 'auto_pad="SAME_UPPER"',
+            "lower": 'auto_pad="SAME_LOWER"',
+            "shaped": "output_shape=[4,6]",
+        }.items()
+    },
+    "layernormalization": (
+        "Y = LayerNormalization<epsilon=0.1>(X, S, B)",
+        (1, 2, 3),
+        {"S": normal(3), "B": normal(3)},
+        17,
+    ),
+    "sparse-matmul": ("Y = MatMul(X, W)", (2, 60), {"W": np.eye(60, 4, -3) + np.eye(60, 4, -50) * normal(4)}),
     "gelu-tanh": ('Y = Gelu<approximate="tanh">(X)', ROW, {}, 20),
 }
 ALL = TABLE | REWRITABLE | BEYOND

@@ -11,7 +11,8 @@ from vnnkit.verifier.lowering.call import Call, Lower
 from vnnkit.verifier.lowering.elementwise import ALLOWANCE
 from vnnkit.verifier.network import activations
 from vnnkit.verifier.network.activations import PROBABILITY, SIGMOID, SOFTPLUS, SQUARE
-from vnnkit.verifier.network.operators import Convolution, Dense, Window
+from vnnkit.verifier.network.convolution import Convolution, Window
+from vnnkit.verifier.network.operators import Dense, Operator, sparse_form
 from vnnkit.verifier.network.rounding import Array
 
 # A runtime may fold a normalisation into the weights before it, which takes a few more roundings.
@@ -36,14 +37,23 @@ def _matrix_product(call: Call, left: Value, right: Value) -> View:
     rows = left if isinstance(left, View) else build.variable(left)
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     rows = View(rows.node, np.broadcast_to(rows.index, (*stack, *left.shape[-2:])))
-    matrix, blocks = exactly(right).swapaxes(-1, -2), math.prod(rows.shape[:-1])
-    if matrix.size > math.prod(matrix.shape[-2:]):
-        matrix = np.broadcast_to(matrix[..., None, :, :], (*rows.shape[:-1], *matrix.shape[-2:]))
-    matrix = np.ascontiguousarray(matrix.reshape(-1, *matrix.shape[-2:]))
-    result = build.apply(
-        Dense(matrix[0] if len(matrix) == 1 else matrix, blocks), rows, (*rows.shape[:-1], right.shape[-1])
-    )
+    operator = _by_matrix(right.swapaxes(-1, -2), rows.shape[:-1], not build.typed)
+    result = build.apply(operator, rows, (*rows.shape[:-1], right.shape[-1]))
     return call.rounded(result, inner)
+
+
+def _by_matrix(matrix: Array, stack: tuple[int, ...], is_real: bool) -> Operator:
+    """A matrix, or a stack of them, applied to each of a stack of vectors.
+
+    Zeros are dropped only over the reals: in floats, zero times infinity is NaN.
+    """
+    shape, blocks = matrix.shape[-2:], math.prod(stack)
+    if matrix.size > math.prod(shape):
+        matrices = np.broadcast_to(exactly(matrix)[..., None, :, :], (*stack, *shape))
+        return Dense(np.ascontiguousarray(matrices.reshape(-1, *shape)), blocks)
+    matrix = matrix.reshape(shape)
+    sparse = sparse_form(matrix, blocks) if is_real and matrix.dtype.kind == "f" else None
+    return sparse or Dense(np.ascontiguousarray(exactly(matrix)), blocks)
 
 
 def _matmul(call: Call) -> View:
@@ -74,11 +84,15 @@ def _window(call: Call, kernel: tuple[int, ...]) -> tuple[Window, tuple[int, ...
 def _conv(call: Call) -> View:
     weights, groups = exactly(call.constant(1)), call.attribute("group", 1)
     window, _ = _window(call, weights.shape[2:])
-    operator = Convolution(weights.reshape(groups, len(weights) // groups, -1), window, call.shape[0])
+    return convolved(call, Convolution(weights.reshape(groups, len(weights) // groups, -1), window, call.shape[0]))
+
+
+def convolved(call: Call, operator: Operator) -> View:
+    """The operator on the first operand, plus the third operand, if there is one, as a bias for each channel."""
     result = call.rounded(call.build.apply(operator, call[0], call.shape), operator.fan_in + _FUSION_STEPS)
     if not call.given(2):
         return result
-    return call.rounded(call.build.combine((1, result), (1, call[2].reshape([-1] + [1] * len(window.image)))))
+    return call.rounded(call.build.combine((1, result), (1, call[2].reshape([-1] + [1] * (len(call.shape) - 2)))))
 
 
 def _cells(call: Call) -> tuple[View, Array, Array]:

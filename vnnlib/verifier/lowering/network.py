@@ -8,12 +8,13 @@ from vnnkit.diagnostics import Finding, VnnkitError
 from vnnkit.model.load import node_label
 from vnnkit.model.model import Model
 from vnnkit.model.nodes import UnsupportedError, is_pure, needed_nodes
-from vnnkit.verifier.lowering import elementwise, functions, layers, structure
+from vnnkit.verifier.lowering import elementwise, functions, layers, normalisation, structure, upsampling
 from vnnkit.verifier.lowering.builder import Builder, Value, View
 from vnnkit.verifier.lowering.call import Call
 from vnnkit.verifier.network.rounding import Array
 
 OPERATORS = structure.OPERATORS | elementwise.OPERATORS | functions.OPERATORS | layers.OPERATORS
+OPERATORS |= normalisation.OPERATORS | upsampling.OPERATORS
 # Any operator may act on constants alone, but these never do anything else.
 CONSTANT_OPERATORS = ("Constant", "ConstantOfShape")
 OPSETS = (7, 23)

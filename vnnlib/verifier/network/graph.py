@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -60,6 +60,10 @@ class Node:
     def sources(self) -> list[Node]:
         return []
 
+    def reading(self, sources: Sequence[Node]) -> Node:
+        """The same function of other sources."""
+        return self
+
     def evaluate(self, values: Mapping[Node, Array], like: Array) -> Array:
         return like
 
@@ -79,6 +83,10 @@ class Affine(Node):
     @property
     def sources(self) -> list[Node]:
         return [source for source, _ in self.terms]
+
+    def reading(self, sources: Sequence[Node]) -> Affine:
+        operators = [operator for _, operator in self.terms]
+        return replace(self, terms=tuple(zip(sources, operators, strict=True)))
 
     @cached_property
     def fan_in(self) -> int:
@@ -122,6 +130,9 @@ class Unary(Node):
     def sources(self) -> list[Node]:
         return [self.source]
 
+    def reading(self, sources: Sequence[Node]) -> Unary:
+        return replace(self, source=sources[0])
+
     def evaluate(self, values: Mapping[Node, Array], like: Array) -> Array:
         return self.activation.value(values[self.source])
 
@@ -131,6 +142,33 @@ class Unary(Node):
         slack = gamma(self.size) * magnitude + TINY
         noise = self.noise.at(magnitude) if self.noise != SILENT else 0.0
         return Range(*widened(lower, upper, noise + slack * (self.noise != SILENT)), magnitude, slack + noise)
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Node):
+    """Element `i` is `left[i] * right[i]`."""
+
+    left: Node
+    right: Node
+
+    @property
+    def sources(self) -> list[Node]:
+        return [self.left, self.right]
+
+    def reading(self, sources: Sequence[Node]) -> Product:
+        return replace(self, left=sources[0], right=sources[1])
+
+    def evaluate(self, values: Mapping[Node, Array], like: Array) -> Array:
+        return np.asarray(values[self.left] * values[self.right])
+
+    def range(self, ranges: Mapping[Node, Range]) -> Range:
+        """A product is extreme at a corner. Zero times an unbounded value is NaN, which `widened` makes unbounded."""
+        corners = [x * y for x in ranges[self.left][:2] for y in ranges[self.right][:2]]
+        lower, upper = reduce(np.minimum, corners), reduce(np.maximum, corners)
+        magnitude = size_of(lower, upper)
+        # Rounding keeps a product's sign, so each end moves only in proportion to itself.
+        lower, upper = lower - gamma(0) * np.abs(lower), upper + gamma(0) * np.abs(upper)
+        return Range(*widened(lower, upper, np.full(1, TINY)), magnitude, gamma(self.size) * magnitude + TINY)
 
 
 def input_range(lower: Array, upper: Array) -> Range:
@@ -193,6 +231,10 @@ class Graph:
                 else:
                     slope = node.activation.derivative(entering)
                 add_to(pulled, node.source, pulled.pop(node) * slope)
+            elif isinstance(node, Product):
+                own = pulled.pop(node)
+                add_to(pulled, node.left, own * values[node.right])
+                add_to(pulled, node.right, own * values[node.left])
             elif isinstance(node, Affine):
                 own = pulled.pop(node)
                 for source, operator in node.terms:

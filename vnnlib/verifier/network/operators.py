@@ -1,11 +1,11 @@
-"""Linear maps between flat vectors."""
+"""Linear maps between flat vectors. Arrays of values have one row for each element, and one column for each point."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,24 @@ from vnnkit.verifier.network.rounding import Array
 
 Convert = Callable[[Array], Array]
 
+# A matrix is kept by its nonzeros if its fullest row uses at most this share of the columns.
+_SPARSE_SHARE = 1 / 24
+# Up to this many terms, adding them one by one beats making them all first.
+_FEW_TERMS = 4
+
+
+class Crop(NamedTuple):
+    """`operator` maps the elements `columns` of a larger map's input to the elements `rows` of its output."""
+
+    operator: Operator
+    rows: Array
+    columns: Array
+
 
 class Operator:
-    """`fan_in` is the most products that one output adds up."""
-
     @property
     def fan_in(self) -> int:
+        """The most products that one output adds up."""
         raise NotImplementedError
 
     @property
@@ -35,6 +47,10 @@ class Operator:
 
     def converted(self, convert: Convert) -> Operator:
         """The same map with its weights converted."""
+        raise NotImplementedError
+
+    def cropped(self, rows: Array) -> Crop:
+        """A part of the map that gives at least these outputs. All lists of elements are sorted."""
         raise NotImplementedError
 
     @cached_property
@@ -60,7 +76,7 @@ class Operator:
 
 @dataclass(frozen=True, eq=False)
 class Gather(Operator):
-    """Output `i` is the sum over `k` of `scale[i, k] * x[index[i, k]]`, divided by `divisor[i, 0]`."""
+    """A sparse matrix: output `i` is the sum over `k` of `scale[i, k] * x[index[i, k]]`, divided by `divisor[i, 0]`."""
 
     index: Array
     scale: Array
@@ -80,42 +96,65 @@ class Gather(Operator):
         return (self.scale if self.divisor is None else self.scale / self.divisor)[..., None]
 
     @cached_property
-    def _is_diagonal(self) -> bool:
+    def is_diagonal(self) -> bool:
         return self.index.shape == (self.columns, 1) and bool((self.index[:, 0] == np.arange(self.columns)).all())
 
     @cached_property
-    def _scatter(self) -> tuple[Array, Array, Array, Array]:
-        """The entries in the order of their columns: rows, factors, where each column starts, and those columns."""
+    def _by_column(self) -> list[tuple[Array, Gather]]:
+        """The transposed matrix, in groups of columns that have about equally many entries."""
         rows, places = np.nonzero(self.scale)
         order = np.argsort(self.index[rows, places], kind="stable")
         rows, places = rows[order], places[order]
-        columns, starts = np.unique(self.index[rows, places], return_index=True)
-        return rows, self._factors[rows, places], starts, columns
+        factors = self._factors[rows, places, 0]
+        columns, starts, counts = np.unique(self.index[rows, places], return_index=True, return_counts=True)
+        classes, groups = np.ceil(np.log2(counts)), []
+        for chosen in (classes == each for each in np.unique(classes)):
+            offsets, count = np.arange(counts[chosen].max()), counts[chosen, None]
+            entries = starts[chosen, None] + np.minimum(offsets, count - 1)
+            scale = np.where(offsets < count, factors[entries], 0)
+            groups.append((columns[chosen], Gather(rows[entries], scale, len(self.index))))
+        return groups
 
     def forward(self, values: Array) -> Array:
-        if self._is_diagonal:
+        if self.is_diagonal:
             return self._factors[:, 0] * values
-        products = self._factors * values[self.index]
-        return products[:, 0] if self.fan_in == 1 else products.sum(axis=1)
+        if not 0 < self.fan_in <= _FEW_TERMS:
+            return np.matmul(self._factors.swapaxes(1, 2), values.take(self.index, axis=0))[:, 0]
+        total = self._factors[:, 0] * values.take(self.index[:, 0], axis=0)
+        for term in range(1, self.fan_in):
+            total += self._factors[:, term] * values.take(self.index[:, term], axis=0)
+        return total
 
     def backward(self, weights: Array) -> Array:
-        if self._is_diagonal:
+        if self.is_diagonal:
             return self._factors[:, 0] * weights
-        rows, factors, starts, columns = self._scatter
-        result, products = np.zeros((self.columns, weights.shape[1]), weights.dtype), factors * weights[rows]
-        result[columns] = products if len(starts) == len(rows) else np.add.reduceat(products, starts)
+        groups = self._by_column
+        if len(groups) == 1 and len(groups[0][0]) == self.columns:
+            return groups[0][1].forward(weights)
+        result = np.zeros((self.columns, weights.shape[1]), weights.dtype)
+        for columns, transposed in groups:
+            result[columns] = transposed.forward(weights)
         return result
 
     def converted(self, convert: Convert) -> Gather:
         return replace(self, scale=convert(self.scale), divisor=None if self.divisor is None else convert(self.divisor))
+
+    def cropped(self, rows: Array) -> Crop:
+        index, scale = self.index[rows], self.scale[rows]
+        columns = np.unique(index[scale != 0])
+        # An entry whose factor is zero may read any column that is kept.
+        places = np.minimum(np.searchsorted(columns, index), len(columns) - 1)
+        divisor = None if self.divisor is None else self.divisor[rows]
+        return Crop(Gather(places, scale, len(columns), divisor), rows, columns)
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         ends = [np.where(self._factors == 0, 0.0, self._factors * end[self.index]) for end in (lower, upper)]
         return np.minimum(*ends).sum(axis=1), np.maximum(*ends).sum(axis=1)
 
     def operations(self) -> Array:
-        plain = (np.abs(self.scale) == 1) & (self.divisor is None)
-        return np.asarray(((self.scale != 0) * (2 - plain)).sum(axis=1, keepdims=True))
+        is_plain = (np.abs(self.scale) == 1) & (self.divisor is None)
+        counts = np.where(self.scale == 0, 0, np.where(is_plain, 1, 2))
+        return np.asarray(counts.sum(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,63 +180,97 @@ class Dense(Operator):
     def converted(self, convert: Convert) -> Dense:
         return replace(self, matrix=convert(self.matrix))
 
+    def cropped(self, rows: Array) -> Crop:
+        """The blocks that are used, and in all of them the rows that any one needs and the columns that those read."""
+        height, width = self.matrix.shape[-2:]
+        blocks, kept_rows = np.unique(rows // height), np.unique(rows % height)
+        matrix = self.matrix if self.matrix.ndim == 2 else self.matrix[blocks]
+        if len(kept_rows) < height:
+            matrix = matrix[..., kept_rows, :]
+        kept_columns = np.flatnonzero(matrix.reshape(-1, width).any(axis=0))
+        if len(kept_columns) < width:
+            matrix = matrix[..., kept_columns]
+        operator = self if matrix is self.matrix and len(blocks) == self.blocks else Dense(matrix, len(blocks))
+        return Crop(
+            operator, (blocks[:, None] * height + kept_rows).ravel(), (blocks[:, None] * width + kept_columns).ravel()
+        )
 
-@dataclass(frozen=True)
-class Window:
-    """A kernel sliding over the spatial axes of a padded image."""
 
-    image: tuple[int, ...]
-    kernel: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    before: tuple[int, ...]
-    output: tuple[int, ...]
-
-    @cached_property
-    def padded(self) -> tuple[int, ...]:
-        axes = zip(self.image, self.kernel, self.strides, self.dilations, self.before, self.output, strict=True)
-        return tuple(max(size + pad, (out - 1) * s + (k - 1) * d + 1) for size, k, s, d, pad, out in axes)
-
-    @cached_property
-    def inner(self) -> tuple[slice, ...]:
-        """Where the image lies in the padded one."""
-        return tuple(slice(pad, pad + size) for pad, size in zip(self.before, self.image, strict=True))
-
-    def taps(self) -> Iterator[tuple[slice, ...]]:
-        """For each cell of the kernel, the cells of the padded image that it meets."""
-        for cell in np.ndindex(self.kernel):
-            axes = zip(cell, self.strides, self.dilations, self.output, strict=True)
-            yield tuple(slice(at * d, at * d + (out - 1) * s + 1, s) for at, s, d, out in axes)
+def sparse_form(matrix: Array, blocks: int = 1) -> Gather | None:
+    """`Dense(matrix, blocks)` by its nonzeros, if they are few. It reads a large matrix of any type without a copy."""
+    height, width = matrix.shape
+    if not matrix.size or max(np.count_nonzero(matrix[0]), 1) > _SPARSE_SHARE * width:
+        return None
+    if np.count_nonzero(matrix) > _SPARSE_SHARE * matrix.size:
+        return None
+    # The flat search is much the faster, as long as it runs in the order of memory.
+    if matrix.flags.c_contiguous:
+        rows, columns = np.divmod(np.flatnonzero(matrix != 0), width)
+    else:
+        columns, rows = np.divmod(np.flatnonzero(matrix.T != 0), height)
+    order = np.argsort(rows, kind="stable")
+    rows, columns = rows[order], columns[order]
+    counts = np.bincount(rows, minlength=height)
+    if counts.max() > _SPARSE_SHARE * width:
+        return None
+    index, scale = np.zeros((height, max(counts.max(), 1)), int), np.zeros((height, max(counts.max(), 1)))
+    places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+    index[rows, places], scale[rows, places] = columns, matrix[rows, columns]
+    index = np.concatenate([index + block * width for block in range(blocks)])
+    return Gather(index, np.tile(scale, (blocks, 1)), blocks * width)
 
 
 @dataclass(frozen=True, eq=False)
-class Convolution(Operator):
-    """`kernels` has the shape (groups, filters in a group, channels in a group * cells of the kernel)."""
+class Selected(Operator):
+    """`inner` on the elements `inputs` of a vector of `columns` elements, giving only its `outputs` of `rows`."""
 
-    kernels: Array
-    window: Window
-    images: int
+    inner: Operator
+    inputs: Array
+    columns: int
+    outputs: Array
+    rows: int
 
     @property
     def fan_in(self) -> int:
-        return int(self.kernels.shape[-1])
+        return self.inner.fan_in
+
+    @property
+    def repeats(self) -> int:
+        return self.inner.repeats
 
     def forward(self, values: Array) -> Array:
-        window, batch = self.window, values.shape[1]
-        planes = values.reshape(-1, *window.image, batch)
-        padded = np.zeros((len(planes), *window.padded, batch), values.dtype)
-        padded[:, *window.inner] = planes
-        patches = np.stack([padded[:, *tap] for tap in window.taps()], axis=1)
-        return (self.kernels @ patches.reshape(self.images, len(self.kernels), self.fan_in, -1)).reshape(-1, batch)
+        return _picked(self.inner.forward(_picked(values, self.inputs)), self.outputs)
 
     def backward(self, weights: Array) -> Array:
-        window, batch = self.window, weights.shape[1]
-        patches = self.kernels.swapaxes(1, 2) @ weights.reshape(self.images, *self.kernels.shape[:2], -1)
-        patches = patches.reshape(-1, math.prod(window.kernel), *window.output, batch)
-        padded = np.zeros((len(patches), *window.padded, batch), weights.dtype)
-        for cell, tap in enumerate(window.taps()):
-            padded[:, *tap] += patches[:, cell]
-        return padded[:, *window.inner].reshape(-1, batch)
+        return _placed(self.inner.backward(_placed(weights, self.outputs, self.rows)), self.inputs, self.columns)
 
-    def converted(self, convert: Convert) -> Convolution:
-        return replace(self, kernels=convert(self.kernels))
+    def converted(self, convert: Convert) -> Selected:
+        return replace(self, inner=self.inner.converted(convert))
+
+    def cropped(self, rows: Array) -> Crop:
+        crop = self.inner.cropped(self.outputs[rows])
+        operator = fitted(crop, self.outputs[rows], crop.columns)
+        return Crop(operator, rows, self.inputs[crop.columns])
+
+
+def _picked(values: Array, places: Array) -> Array:
+    return values if len(places) == len(values) else values.take(places, axis=0)
+
+
+def _placed(values: Array, places: Array, count: int) -> Array:
+    if len(places) == count:
+        return values
+    placed = np.zeros((count, values.shape[1]), values.dtype)
+    placed[places] = values
+    return placed
+
+
+def fitted(crop: Crop, rows: Array, columns: Array) -> Operator:
+    """The map from `columns`, which include the crop's own, to `rows`, which the crop's own include."""
+    operator = crop.operator
+    if len(rows) == len(crop.rows) and len(columns) == len(crop.columns):
+        return operator
+    inputs = np.searchsorted(columns, crop.columns)
+    if isinstance(operator, Gather) and len(rows) == len(crop.rows):
+        return replace(operator, index=inputs[operator.index], columns=len(columns))
+    return Selected(operator, inputs, len(columns), np.searchsorted(crop.rows, rows), len(crop.rows))

@@ -1,0 +1,145 @@
+"""Convolutions as linear maps, which are never written out as matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from vnnkit.verifier.network.operators import Convert, Crop, Operator
+from vnnkit.verifier.network.rounding import Array
+
+
+@dataclass(frozen=True)
+class Window:
+    """A kernel sliding over the spatial axes of a padded image."""
+
+    image: tuple[int, ...]
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: tuple[int, ...]
+    output: tuple[int, ...]
+
+    @cached_property
+    def padded(self) -> tuple[int, ...]:
+        axes = zip(self.image, self.kernel, self.strides, self.dilations, self.before, self.output, strict=True)
+        return tuple(max(size + pad, (out - 1) * s + (k - 1) * d + 1) for size, k, s, d, pad, out in axes)
+
+    @cached_property
+    def inner(self) -> tuple[slice, ...]:
+        """Where the image lies in the padded one."""
+        return tuple(slice(pad, pad + size) for pad, size in zip(self.before, self.image, strict=True))
+
+    def taps(self) -> Iterator[tuple[slice, ...]]:
+        """For each cell of the kernel, the cells of the padded image that it meets."""
+        for cell in np.ndindex(self.kernel):
+            axes = zip(cell, self.strides, self.dilations, self.output, strict=True)
+            yield tuple(slice(at * d, at * d + (out - 1) * s + 1, s) for at, s, d, out in axes)
+
+    def cropped(self, outputs: tuple[slice, ...]) -> tuple[Window, tuple[slice, ...]]:
+        """The window that gives only this block of outputs, and the block of the image that it reads."""
+        read, before = [], []
+        for axis, span in enumerate(outputs):
+            first = span.start * self.strides[axis] - self.before[axis]
+            last = first + (span.stop - span.start - 1) * self.strides[axis]
+            last += (self.kernel[axis] - 1) * self.dilations[axis]
+            if last < 0 or first >= self.image[axis]:
+                # The block lies wholly in the padding.
+                first, last = -self.padded[axis], -1
+            read.append(slice(max(first, 0), min(last + 1, self.image[axis])))
+            before.append(max(-first, 0))
+        return replace(self, image=_shape(read), before=tuple(before), output=_shape(outputs)), tuple(read)
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Operator):
+    """`kernels` has the shape (groups, filters in a group, channels in a group * cells of the kernel)."""
+
+    kernels: Array
+    window: Window
+    images: int
+
+    @property
+    def fan_in(self) -> int:
+        return int(self.kernels.shape[-1])
+
+    def forward(self, values: Array) -> Array:
+        window, batch = self.window, values.shape[1]
+        planes = values.reshape(-1, *window.image, batch)
+        padded = np.zeros((len(planes), *window.padded, batch), values.dtype)
+        padded[:, *window.inner] = planes
+        patches = np.stack([padded[:, *tap] for tap in window.taps()], axis=1)
+        return (self.kernels @ patches.reshape(self.images, len(self.kernels), self.fan_in, -1)).reshape(-1, batch)
+
+    def backward(self, weights: Array) -> Array:
+        window, batch = self.window, weights.shape[1]
+        patches = self.kernels.swapaxes(1, 2) @ weights.reshape(self.images, *self.kernels.shape[:2], -1)
+        patches = patches.reshape(-1, math.prod(window.kernel), *window.output, batch)
+        padded = np.zeros((len(patches), *window.padded, batch), weights.dtype)
+        for cell, tap in enumerate(window.taps()):
+            padded[:, *tap] += patches[:, cell]
+        return padded[:, *window.inner].reshape(-1, batch)
+
+    def converted(self, convert: Convert) -> Convolution:
+        return replace(self, kernels=convert(self.kernels))
+
+    def cropped(self, rows: Array) -> Crop:
+        """All channels, on the smallest block of positions that holds the rows."""
+        window = self.window
+        positions = np.unravel_index(rows % math.prod(window.output), window.output)
+        outputs = tuple(slice(int(axis.min()), int(axis.max()) + 1) for axis in positions)
+        smaller, read = window.cropped(outputs)
+        produced = _block(self.output_planes, window.output, outputs)
+        return Crop(replace(self, window=smaller), produced, _block(self.input_planes, window.image, read))
+
+    @property
+    def input_planes(self) -> int:
+        return self.images * len(self.kernels) * self.fan_in // math.prod(self.window.kernel)
+
+    @property
+    def output_planes(self) -> int:
+        return self.images * math.prod(self.kernels.shape[:2])
+
+
+@dataclass(frozen=True, eq=False)
+class TransposedConvolution(Operator):
+    convolution: Convolution
+
+    @property
+    def fan_in(self) -> int:
+        window = self.convolution.window
+        # Along an axis, the cells of the kernel that meet one position are this far apart.
+        gaps = (
+            stride // math.gcd(stride, dilation)
+            for stride, dilation in zip(window.strides, window.dilations, strict=True)
+        )
+        cells = math.prod(math.ceil(size / gap) for size, gap in zip(window.kernel, gaps, strict=True))
+        return int(self.convolution.kernels.shape[1]) * cells
+
+    def forward(self, values: Array) -> Array:
+        return self.convolution.backward(values)
+
+    def backward(self, weights: Array) -> Array:
+        return self.convolution.forward(weights)
+
+    def converted(self, convert: Convert) -> TransposedConvolution:
+        return TransposedConvolution(self.convolution.converted(convert))
+
+    def cropped(self, rows: Array) -> Crop:
+        inner = self.convolution
+        produced = np.arange(inner.input_planes * math.prod(inner.window.image))
+        return Crop(self, produced, np.arange(inner.output_planes * math.prod(inner.window.output)))
+
+
+def _shape(block: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(span.stop - span.start for span in block)
+
+
+def _block(planes: int, shape: tuple[int, ...], block: tuple[slice, ...]) -> Array:
+    """The flat positions of a block in each of these planes."""
+    within = np.arange(math.prod(shape)).reshape(shape)[block].ravel()
+    return np.asarray(np.arange(planes)[:, None] * math.prod(shape) + within).ravel()
