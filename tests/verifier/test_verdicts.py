@@ -15,8 +15,9 @@ import vnnkit
 from support import BENCHMARKS, DATA, codes, mlp, model, needs_data, random_layers, runtime, text_v1
 from vnnkit.verifier.bounds.core import Core
 from vnnkit.verifier.bounds.reduction import reduce_graph
-from vnnkit.verifier.bounds.tightening import Care
+from vnnkit.verifier.bounds.tightening import TighteningBudget
 from vnnkit.verifier.control import Control
+from vnnkit.verifier.results import NOTHING_FOUND
 from vnnkit.verifier.search import strategy as search
 
 
@@ -77,11 +78,11 @@ def test_a_planted_witness_is_never_excluded(activation, sizes, seed):
 @pytest.mark.parametrize("activation", ["Relu", "Tanh"])
 def test_neurons_bounds_from_their_own_searches_are_tighter_and_still_hold(activation, monkeypatch):
     layers, caught = random_layers((20, 10, 10, 10, 1), 5), []
-    monkeypatch.setattr(search, "_automatic", lambda *arguments: caught.append(arguments))
+    monkeypatch.setattr(search, "_search_core", lambda *arguments: caught.append(arguments) or NOTHING_FOUND)
     vnnkit.verify(vnnkit.parse_query(text_v1(20, 1, "(>= Y_0 0)")), mlp(layers, activation), attack=False)
     (problem, core, _), referee = caught[0], Control(np.inf, 2, False, None, print)
     with np.errstate(all="ignore"):
-        careful = reduce_graph(problem.graph, *core.box, referee, Care(5, 24), core)
+        careful = reduce_graph(problem.graph, *core.box, referee, TighteningBudget(5, 24), core)
     values = problem.graph.evaluate(np.random.default_rng(0).choice([-1.0, 1.0], (20, 100_000)))
     for node, (low, high) in careful.entering.items():
         assert ((low <= values[node.source]) & (values[node.source] <= high)).all()

@@ -28,7 +28,10 @@ class StoppedError(Exception):
 
 @dataclass
 class Control:
-    """`refined` is the number of neurons a layer that stars split, or None to choose the search freely."""
+    """`refined` is the number of neurons a layer that stars split, or None to choose the search freely.
+
+    With `records`, searches keep the details of their trees.
+    """
 
     deadline: float
     jobs: int
@@ -36,6 +39,7 @@ class Control:
     refined: int | None
     notify: Callable[[str], None] = lambda _: None
     stop: Callable[[], bool] = bool
+    records: bool = False
     bound: float = math.nan
     parts: int = 0
 

@@ -1,9 +1,10 @@
 """Settling, in exact arithmetic, a leaf of the search that floats cannot."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,12 @@ from vnnkit.query.tree import (
     fold,
     walk,
 )
+from vnnkit.verifier.control import Control
 from vnnkit.verifier.lowering.encoding import Cases
 from vnnkit.verifier.lowering.variables import Variables, type_of
 from vnnkit.verifier.network.activations import RELU, SQUARE, STEP, TRUNCATE
 from vnnkit.verifier.network.graph import Affine, Node, Unary, ancestors
-from vnnkit.verifier.problem import Leaf
+from vnnkit.verifier.problem import Subdomain
 
 _MOST_PRODUCTS = 20_000_000
 _LARGEST = Fraction(10**300)
@@ -38,32 +40,46 @@ _MARGINS = (1e-2, 1e-4, 1e-6)
 _fractions = np.frompyfunc(Fraction, 1, 1)
 
 
-class InexactError(Exception):
-    """The leaf cannot be stated exactly, or z3 cannot decide it."""
+class _InexactError(Exception):
+    """Stops the translation of a subdomain that cannot be stated exactly."""
 
 
 def solutions(
-    leaf: Leaf, cases: Cases, others: Sequence[Formula], lowered: Variables, seconds: Callable[[], float]
-) -> Iterator[Array]:
-    """Inputs in the leaf that solve the cases and the other formulas, then some with room to spare. Nothing if none."""
-    network, formulas = _ExactNetwork(leaf, lowered), [_overlapping(cases, leaf, lowered), *others]
-    if lowered.build.typed:
-        formulas = [_in_types(formula, lowered) for formula in formulas]
-    for margin in (0, *_MARGINS):
+    subdomain: Subdomain, cases: Cases, deferred: Sequence[Formula], lowered: Variables, control: Control
+) -> Iterator[Array] | None:
+    """Inputs in the subdomain that solve the cases and the deferred formulas: one, then some with room to spare.
+
+    They are none at all only if z3 proves that. The answer is None if the question cannot be stated exactly, or if z3
+    cannot decide it.
+    """
+
+    def solve(margin: float) -> tuple[bool | None, Any]:
         facts = [network.smt.formula(formula, network.variable, margin) for formula in formulas]
-        solvable, model = network.smt.solve([*facts, *network.facts], seconds())
-        if solvable:
-            values = [Smt.value(model, unknown) for unknown in network.inputs]
-            yield np.array([float(min(max(value, -_LARGEST), _LARGEST)) for value in values])
-        elif not margin:
-            if solvable is None:
-                raise InexactError
-            return
+        return network.smt.solve([*facts, *network.facts], control.seconds_left())
+
+    def point_of(model: Any) -> Array:
+        values = [Smt.value(model, unknown) for unknown in network.inputs]
+        return np.array([float(min(max(value, -_LARGEST), _LARGEST)) for value in values])
+
+    try:
+        network = _ExactNetwork(subdomain, lowered)
+        formulas = [_overlapping(cases, subdomain, lowered), *deferred]
+        if lowered.build.typed:
+            formulas = [_in_types(formula, lowered) for formula in formulas]
+        is_solvable, model = solve(0)
+    except _InexactError:
+        return None
+    if is_solvable is None:
+        return None
+    if not is_solvable:
+        return iter(())
+    roomy = (point_of(model) for is_solvable, model in map(solve, _MARGINS) if is_solvable)
+    return chain([point_of(model)], roomy)
 
 
-def _overlapping(cases: Cases, leaf: Leaf, lowered: Variables) -> Formula:
+def _overlapping(cases: Cases, subdomain: Subdomain, lowered: Variables) -> Formula:
     lower, upper = cases.lower[:, lowered.inputs], cases.upper[:, lowered.inputs]
-    overlaps = np.asarray(((lower <= leaf.upper.T) & (upper >= leaf.lower.T)).all(axis=1))[cases.box_of]
+    overlaps = np.asarray(((lower <= subdomain.upper.T) & (upper >= subdomain.lower.T)).all(axis=1))[cases.box_of]
     form = cases.form
     alternatives = (
         all_of(map(form.inequalities.exact, form.alternatives[case])) for case in np.flatnonzero(overlaps).tolist()
@@ -82,12 +98,12 @@ def _in_types(formula: Formula, lowered: Variables) -> Formula:
         assert isinstance(node, Compare)
         types = [type_of(lowered.instance, leaf.index) for leaf in walk([node]) if isinstance(leaf, Variable)]
         if isinstance(node.left, Arithmetic) or isinstance(node.right, Arithmetic) or not types:
-            raise InexactError
+            raise _InexactError
         sides = []
         for side in (node.left, node.right):
             if isinstance(side, Number) and types[0].kind == "f":
                 if not np.isfinite(rounded := types[0].type(float(side.value))):
-                    raise InexactError
+                    raise _InexactError
                 side = Number(Fraction(float(rounded)))
             sides.append(side)
         return replace(node, left=sides[0], right=sides[1])
@@ -96,28 +112,28 @@ def _in_types(formula: Formula, lowered: Variables) -> Formula:
 
 
 class _ExactNetwork:
-    """Each node as a matrix of fractions over a constant, the inputs, and the neurons that the leaf leaves bent."""
+    """Each node as a matrix of fractions over a constant, the inputs, and the neurons that are not linear here."""
 
-    def __init__(self, leaf: Leaf, lowered: Variables) -> None:
-        self.smt, self.facts, self._leaf, self._lowered = Smt(), [], leaf, lowered  # type: ignore[var-annotated]
+    def __init__(self, subdomain: Subdomain, lowered: Variables) -> None:
+        self.smt, self.facts, self._subdomain, self._lowered = Smt(), [], subdomain, lowered  # type: ignore[var-annotated]
         self._generators: list[Any] = [self.smt.number(1)]
         self._matrices: dict[Node, Array] = {}
         self.inputs = []
         for place, variable in enumerate(lowered.inputs.tolist()):
             whole = lowered.build.typed and type_of(lowered.instance, variable).kind != "f"
             self.inputs.append(unknown := self.smt.unknown(f"x{place}", whole))
-            self._bound(unknown, leaf.lower[place, 0], leaf.upper[place, 0])
+            self._bound(unknown, subdomain.lower[place, 0], subdomain.upper[place, 0])
         count = len(self.inputs)
         self._afford(count * count)
         self._generators += self.inputs
         self._matrices[lowered.build.input] = np.eye(count, count + 1, 1, dtype=int).astype(object)
-        self._ranges = lowered.graph.ranges(leaf.lower, leaf.upper)
+        self._ranges = lowered.graph.ranges(subdomain.lower, subdomain.upper)
         self.variable = cache(self._variable)
 
     @staticmethod
     def _afford(products: int) -> None:
         if products > _MOST_PRODUCTS:
-            raise InexactError
+            raise _InexactError
 
     def _bound(self, term: Any, low: float, high: float) -> None:
         self.facts += [term >= self.smt.number(low)] if np.isfinite(low) else []
@@ -128,9 +144,9 @@ class _ExactNetwork:
         for node in ancestors([view.node]):
             if node not in self._matrices:
                 if node.noise.relative or node.noise.absolute:
-                    raise InexactError
+                    raise _InexactError
                 if np.isfinite(node.noise.ceiling) and not np.isfinite(self._ranges[node].slack).all():
-                    raise InexactError
+                    raise _InexactError
                 self._matrices[node] = self._affine(node) if isinstance(node, Affine) else self._unary(node)  # type: ignore[arg-type]
         return self._term(self._matrices[view.node][view.index[0]])
 
@@ -147,14 +163,14 @@ class _ExactNetwork:
                 known = self._matrices[source]
                 matrix[:, : known.shape[1]] += operator.converted(_fractions).forward(known)
         except (OverflowError, ValueError):
-            raise InexactError from None
+            raise _InexactError from None
         return matrix
 
     def _unary(self, node: Unary) -> Array:
         source, activation = self._matrices[node.source], node.activation
         if activation not in (RELU, STEP, SQUARE, TRUNCATE):
-            raise InexactError
-        low, high = (side[:, 0] for side in self._leaf.entering.get(node, self._ranges[node.source][:2]))
+            raise _InexactError
+        low, high = (side[:, 0] for side in self._subdomain.entering.get(node, self._ranges[node.source][:2]))
         matrix = np.zeros((node.size, len(self._generators) + node.size), object)
         zero, one = self.smt.number(0), self.smt.number(1)
         for element, row in enumerate(source):

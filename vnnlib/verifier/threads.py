@@ -6,13 +6,13 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from vnnkit.verifier.problem import Pacer
+from vnnkit.verifier.problem import Deadline
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Frontier(Protocol[T]):
+class WorkList(Protocol[T]):
     def __len__(self) -> int: ...
 
     def pop(self) -> T: ...
@@ -20,9 +20,13 @@ class Frontier(Protocol[T]):
     def extend(self, items: Iterable[T], /) -> None: ...
 
 
-class _Crew(Generic[T]):
-    def __init__(self, frontier: Frontier[T], step: Callable[[T], Iterable[T]], pacer: Pacer) -> None:
-        self._frontier, self._step, self._pacer = frontier, step, pacer
+class _Workers(Generic[T]):
+    """The calling thread works too. Another one starts only when there is an item for it."""
+
+    def __init__(
+        self, items: WorkList[T], step: Callable[[T], Iterable[T]], deadline: Deadline, until: Callable[[], bool]
+    ) -> None:
+        self._items, self._step, self._deadline, self._until = items, step, deadline, until
         self._changed = threading.Condition()
         self._busy = 0
         self.helpers: list[threading.Thread] = []
@@ -32,10 +36,10 @@ class _Crew(Generic[T]):
         try:
             with np.errstate(all="ignore"):
                 while taken := self._take():
-                    self._pacer.check()
-                    found = list(self._step(taken[0]))
+                    self._deadline.check()
+                    made = list(self._step(taken.pop()))
                     with self._changed:
-                        self._frontier.extend(found)
+                        self._items.extend(made)
                         self._busy -= 1
                         self._changed.notify_all()
         except BaseException as fault:
@@ -44,40 +48,47 @@ class _Crew(Generic[T]):
                 self._changed.notify_all()
 
     def _take(self) -> list[T]:
+        """One item, or none once the work is over."""
         with self._changed:
-            self._changed.wait_for(lambda: self.faults or len(self._frontier) or not self._busy)
-            if self.faults or not len(self._frontier):
+            self._changed.wait_for(lambda: self.faults or len(self._items) or not self._busy)
+            if self.faults or not len(self._items) or self._until():
                 return []
             self._busy += 1
-            item = self._frontier.pop()
-            if len(self._frontier) and len(self.helpers) + 1 < self._pacer.jobs:
+            item = self._items.pop()
+            if len(self._items) and len(self.helpers) + 1 < self._deadline.jobs:
                 self.helpers.append(threading.Thread(target=self.work, daemon=True))
                 self.helpers[-1].start()
             return [item]
 
 
-def drain(frontier: Frontier[T], step: Callable[[T], Iterable[T]], pacer: Pacer) -> None:
-    """Take items, and put back what `step` makes of them, until none is left. The first exception ends all threads."""
-    crew = _Crew(frontier, step, pacer)
-    crew.work()
-    for helper in crew.helpers:
+def drain(
+    items: WorkList[T], step: Callable[[T], Iterable[T]], deadline: Deadline, until: Callable[[], bool] = bool
+) -> None:
+    """Take items, and put back what `step` makes of them, until none is left or `until` says so.
+
+    The first exception ends all threads.
+    """
+    workers = _Workers(items, step, deadline, until)
+    workers.work()
+    for helper in workers.helpers:
         helper.join()
     try:
-        if crew.faults:
-            raise crew.faults[0]
+        if workers.faults:
+            raise workers.faults[0]
     finally:
-        # A fault's traceback holds the crew, and that cycle would keep the whole frontier in memory.
-        crew.faults.clear()
+        # A fault's traceback holds the workers, and that cycle would keep all the items in memory.
+        workers.faults.clear()
 
 
-def spread(function: Callable[[T], R], items: Sequence[T], pacer: Pacer) -> list[R]:
+def spread(function: Callable[[T], R], items: Sequence[T], deadline: Deadline) -> list[R]:
+    """`map`, on all threads."""
     results: dict[int, R] = {}
 
     def step(position: int) -> list[int]:
         results[position] = function(items[position])
         return []
 
-    drain(list(reversed(range(len(items)))), step, pacer)
+    drain(list(reversed(range(len(items)))), step, deadline)
     return [results[position] for position in range(len(items))]
 
 

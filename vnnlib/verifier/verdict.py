@@ -1,9 +1,10 @@
-"""What `verify` answers. A verdict carries its evidence, and only the judge can make that evidence."""
+"""What `verify` answers. `Sat` needs a witness from the judge, and `Unsat` a proof that covers every case."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from vnnkit.diagnostics import Finding
+from vnnkit.verifier.results import Refutation
 from vnnkit.witness.judge import CheckedWitness
 
 
@@ -33,6 +34,7 @@ class Sat(_Answer):
 @dataclass(frozen=True)
 class Unsat(_Answer):
     answer = "unsat"
+    refutation: Refutation = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from vnnkit.verifier.bounds.banded import Banded
 from vnnkit.verifier.network.activations import RELU, Activation
 from vnnkit.verifier.network.graph import Node, Unary
 from vnnkit.verifier.network.rounding import TINY, Array, gamma
-from vnnkit.verifier.problem import Leaf, Problem
+from vnnkit.verifier.problem import Problem, Subdomain
+from vnnkit.verifier.tree import InputSplit, NeuronSplit
 
 _SINGLE_PRECISION_CELLS = 20_000
 
@@ -33,16 +34,17 @@ class Layer(NamedTuple):
 class Regions(NamedTuple):
     """One region a column: bounds on the free inputs and on the rows. A single column stands for all."""
 
-    lower: Array
-    upper: Array
-    low: Array
-    high: Array
+    input_lower: Array
+    input_upper: Array
+    row_lower: Array
+    row_upper: Array
 
     def take(self, columns: Array | slice) -> Regions:
         return Regions(*(side if side.shape[1] == 1 else side[:, columns] for side in self))
 
     def empty(self) -> Array:
-        return np.asarray((self.low > self.high).any(axis=0) | (self.lower > self.upper).any(axis=0))
+        has_no_input = (self.input_lower > self.input_upper).any(axis=0)
+        return np.asarray(has_no_input | (self.row_lower > self.row_upper).any(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,11 +101,11 @@ class Core:
         return [self._prefix(depth, layer.span.start) for depth, layer in enumerate(self.layers)]
 
     def _prefix(self, depth: int, rows: int) -> Core:
-        root = self.root._replace(low=self.root.low[:rows], high=self.root.high[:rows])
+        root = self.root._replace(row_lower=self.root.row_lower[:rows], row_upper=self.root.row_upper[:rows])
         matrix, bias, slack = self.matrix[:rows, : self.inputs + rows], self.bias[:rows], self.slack[:rows]
         return replace(self, layers=self.layers[:depth], matrix=matrix, bias=bias, slack=slack, root=root)
 
-    def floor(self, objective: Array | None, multipliers: Array, regions: Regions) -> Array:
+    def lower_bound(self, objective: Array | None, multipliers: Array, regions: Regions) -> Array:
         """A proved lower bound on `objective @ g` in each region, whatever the multipliers are.
 
         Adding `multipliers @ (matrix @ g + bias - z)` changes the objective by at most the slack, and leaves a sum
@@ -115,15 +117,19 @@ class Core:
         direct = self.direct.backward(multipliers)
         if objective is not None:
             direct += objective[: self.inputs]
-        total += np.minimum(direct * regions.lower, direct * regions.upper).sum(axis=0)
+        total += np.minimum(direct * regions.input_lower, direct * regions.input_upper).sum(axis=0)
         for layer in self.layers:
             later, columns = slice(layer.span.stop, None), self.columns(layer)
             weights = self.matrix[later, columns].T @ multipliers[later] + (
                 0 if objective is None else objective[columns]
             )
-            low, high, tilt = regions.low[layer.span], regions.high[layer.span], multipliers[layer.span]
+            low, high, tilt = regions.row_lower[layer.span], regions.row_upper[layer.span], multipliers[layer.span]
             total += layer.activation.floor(weights, tilt, low, high).sum(axis=0)
-        low, high, tilt = regions.low[self.neurons :], regions.high[self.neurons :], multipliers[self.neurons :]
+        low, high, tilt = (
+            regions.row_lower[self.neurons :],
+            regions.row_upper[self.neurons :],
+            multipliers[self.neurons :],
+        )
         total -= np.maximum(tilt * low, tilt * high).sum(axis=0)
         return np.where(np.isfinite(total), total - gamma(0) * np.abs(total) - TINY, -np.inf)
 
@@ -140,21 +146,33 @@ class Core:
     def regions(self, problem: Problem) -> Regions:
         """One for each case."""
         boxes = problem.box_of if problem.lower.shape[1] > 1 else slice(None)
-        low, high = self.root.low.repeat(len(problem), axis=1), self.root.high.repeat(len(problem), axis=1)
+        low, high = self.root.row_lower.repeat(len(problem), axis=1), self.root.row_upper.repeat(len(problem), axis=1)
         high[self.neurons :] = np.minimum(high[self.neurons :], problem.limits)
         return Regions(problem.lower[self.free][:, boxes], problem.upper[self.free][:, boxes], low, high)
 
-    def whole(self, points: Array) -> Array:
+    def limits(self, regions: Regions) -> Array:
+        """What each region asks of the outputs, as (outputs, regions). Infinite where the root's bound gives that."""
+        upper = regions.row_upper[self.neurons :]
+        return np.where(upper < self.root.row_upper[self.neurons :], upper, np.inf)
+
+    def input_split(self, free_input: int, value: float) -> InputSplit:
+        return InputSplit(int(self.free[free_input]), float(value))
+
+    def neuron_split(self, neuron: int, below: float = 0.0, above: float = 0.0) -> NeuronSplit:
+        layer = next(layer for layer in self.layers if neuron < layer.span.stop)
+        return NeuronSplit(layer.node, int(layer.neurons[neuron - layer.span.start]), float(below), float(above))
+
+    def with_fixed_inputs(self, points: Array) -> Array:
         """Points with all inputs, from their free ones."""
         whole = ((self.box[0] + self.box[1]) / 2).repeat(points.shape[1], axis=1)
         whole[self.free] = points
         return whole
 
-    def leaf(self, region: Regions) -> Leaf:
+    def subdomain(self, region: Regions) -> Subdomain:
         lower, upper = self.box[0].copy(), self.box[1].copy()
-        lower[self.free], upper[self.free] = region.lower, region.upper
+        lower[self.free], upper[self.free] = region.input_lower, region.input_upper
         entering = {node: (low.copy(), high.copy()) for node, (low, high) in self.entering.items()}
         for layer in self.layers:
             low, high = entering[layer.node]
-            low[layer.neurons], high[layer.neurons] = region.low[layer.span], region.high[layer.span]
-        return Leaf(lower, upper, entering)
+            low[layer.neurons], high[layer.neurons] = region.row_lower[layer.span], region.row_upper[layer.span]
+        return Subdomain(lower, upper, entering)

@@ -5,7 +5,7 @@ import numpy as np
 from vnnkit.verifier.bounds.core import Core, Regions
 from vnnkit.verifier.bounds.relaxations import relaxation
 from vnnkit.verifier.network.rounding import Array
-from vnnkit.verifier.problem import Pacer
+from vnnkit.verifier.problem import Deadline
 
 _MOMENTUM, _MEMORY = 0.6, 0.9
 _LAST_RATE = 0.1
@@ -31,11 +31,11 @@ class Dual:
         self._bias = core.bias.astype(dtype)
         self._objective = None if objective is None else objective.astype(dtype)
         self.relaxations = [
-            relaxation(node.activation, low[span], high[span], (core.root.low[span], core.root.high[span]))
+            relaxation(node.activation, low[span], high[span], (core.root.row_lower[span], core.root.row_upper[span]))
             for node, _, span in core.layers
         ]
-        self._limits, self._limited = high[outputs], regions.high[outputs] < core.root.high[outputs]
-        spread = (core.root.high - core.root.low)[outputs].astype(dtype) + np.finfo(dtype).tiny
+        self._limits, self._limited = high[outputs], regions.row_upper[outputs] < core.root.row_upper[outputs]
+        spread = (core.root.row_upper - core.root.row_lower)[outputs].astype(dtype) + np.finfo(dtype).tiny
         self._scale = np.where(self._limited, spread, 0).max(axis=0, initial=0) / spread
         shares = self._limited / np.maximum(self._limited.sum(axis=0), 1) * (objective is None)
         batch = low.shape[1] if objective is None else objective.shape[1]
@@ -93,7 +93,7 @@ class Dual:
         gradient[core.neurons :] = excess * self._limited
         return gradient
 
-    def ascend(self, steps: int, rate: float, pacer: Pacer, goal: Array | float = np.inf) -> None:
+    def ascend(self, steps: int, rate: float, deadline: Deadline, goal: Array | float = np.inf) -> None:
         """Adam, ending on each column's best parameters, and early once all reach the goal. Sets `estimate`."""
         self.estimate = best = self.pull()
         if not steps or not len(self.parameters) or (best > goal).all():
@@ -103,7 +103,7 @@ class Dual:
             stride[layer.span] = lines.stride()
         mean, square = np.zeros_like(kept), np.full_like(kept, 1e-30)
         for step in range(1, steps + 1):
-            pacer.check()
+            deadline.check()
             gradient = self.push()
             mean *= _MOMENTUM
             mean += gradient
@@ -136,11 +136,11 @@ class Dual:
             shares /= shares.sum(axis=0) + 1e-30
 
     def proved(self) -> Array:
-        return self._core.floor(self._exact_objective, self.multipliers, self._regions)
+        return self._core.lower_bound(self._exact_objective, self.multipliers, self._regions)
 
     def checked(self) -> Array:
         """After `ascend`, without an objective: a bound that is proved if it is above zero, and else an estimate."""
         bound = np.minimum(np.nan_to_num(self.estimate.astype(np.float64), nan=-np.inf), 0)
         if len(hopeful := np.flatnonzero(~(self.estimate < -_DOUBT * np.abs(self._bias) @ np.abs(self.multipliers)))):
-            bound[hopeful] = self._core.floor(None, self.multipliers[:, hopeful], self._regions.take(hopeful))
+            bound[hopeful] = self._core.lower_bound(None, self.multipliers[:, hopeful], self._regions.take(hopeful))
         return bound

@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Layer, Regions
-from vnnkit.verifier.bounds.tightening import Care, Rows, bound_rows
+from vnnkit.verifier.bounds.tightening import Rows, TighteningBudget, bound_rows
 from vnnkit.verifier.network.graph import Affine, Graph, Node, Range, Unary, add_to, ancestors, input_range
 from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of
-from vnnkit.verifier.problem import Pacer
+from vnnkit.verifier.problem import Deadline, varies
 from vnnkit.verifier.threads import spread
 
 # Past this many cells, further neurons are replaced by their bands, which is sound but looser.
 _MOST_CELLS = 60_000_000
 _NEGLIGIBLE = 1e-11
 _BATCH_CELLS = 400_000
-_QUICK = Care()
+_QUICK = TighteningBudget()
 
 
 class _Fold(NamedTuple):
@@ -30,28 +30,33 @@ class _Fold(NamedTuple):
     columns: slice
 
 
-class UnboundedError(Exception):
-    """Some value has no finite bound."""
-
-
 def reduce_graph(
-    graph: Graph, lower: Array, upper: Array, pacer: Pacer, care: Care = _QUICK, earlier: Core | None = None
-) -> Core:
-    """`care` goes into each neuron's bounds. An `earlier` core on the same box lends its own."""
-    reduction = _Reduction(graph, lower, upper, pacer, care)
-    known = earlier.leaf(earlier.root).entering if earlier else {}
+    graph: Graph,
+    lower: Array,
+    upper: Array,
+    deadline: Deadline,
+    budget: TighteningBudget = _QUICK,
+    earlier: Core | None = None,
+) -> Core | None:
+    """None if a value has no finite bound.
+
+    `budget` goes into each neuron's bounds. An `earlier` core on the same box lends its own.
+    """
+    reduction = _Reduction(graph, lower, upper, deadline, budget)
+    known = earlier.subdomain(earlier.root).entering if earlier else {}
     for node in graph.nodes:
         if isinstance(node, Unary):
             reduction.add_layer(node, known)
-        reduction.add_range(node)
+        if not reduction.add_range(node):
+            return None
     return reduction.finish()
 
 
 class _Reduction:
-    def __init__(self, graph: Graph, lower: Array, upper: Array, pacer: Pacer, care: Care) -> None:
-        self._graph, self._pacer, self._care = graph, pacer, care
+    def __init__(self, graph: Graph, lower: Array, upper: Array, deadline: Deadline, budget: TighteningBudget) -> None:
+        self._graph, self._deadline, self._budget = graph, deadline, budget
         self._ranges: dict[Node, Range] = {graph.input: input_range(lower, upper)}
-        is_free = upper - lower > gamma(0) * size_of(lower, upper)
+        is_free = varies(lower, upper)
         free = np.flatnonzero(is_free)
         offset, radius = np.where(is_free, 0, (lower + upper) / 2), np.where(is_free, 0, upper - lower)
         self._folds = {graph.input: _Fold(np.zeros(0), offset, radius, free, slice(0, len(free)))}
@@ -61,10 +66,10 @@ class _Reduction:
         nothing = np.zeros(0)
         self._core = Core(free, (lower, upper), self._entering, (), np.zeros((0, len(free))), nothing, nothing, root)
 
-    def add_range(self, node: Node) -> None:
+    def add_range(self, node: Node) -> bool:
+        """Whether the node is bounded."""
         self._ranges[node] = own = node.range(self._ranges)
-        if not np.isfinite(own.upper - own.lower + own.slack).all():
-            raise UnboundedError
+        return bool(np.isfinite(own.upper - own.lower + own.slack).all())
 
     def add_layer(self, node: Unary, known: Mapping[Node, tuple[Array, Array]]) -> None:
         source = self._ranges[node.source]
@@ -82,13 +87,15 @@ class _Reduction:
             nonlocal room
             rows = self._rows(node.source, elements)
             self._tighten(rows, low, high, _QUICK)
-            if self._care != _QUICK and self._core.layers and (wanted := bent(elements)).any():
-                self._tighten(rows.take(wanted), low, high, self._care, node.activation.cut is not None)
+            if self._budget != _QUICK and self._core.layers and (wanted := bent(elements)).any():
+                self._tighten(rows.take(wanted), low, high, self._budget, node.activation.cut is not None)
             keep = np.flatnonzero(bent(elements))[: max(room, 0)]
             room -= len(keep)
             return rows.take(keep)
 
-        parts = spread(tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, self._care), self._pacer)
+        parts = spread(
+            tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, self._budget), self._deadline
+        )
         self._entering[node] = (low, high)
         self._ranges[node.source] = source._replace(lower=low, upper=high)
         slope, offset, radius = node.activation.band(low, high)
@@ -108,16 +115,16 @@ class _Reduction:
             self._tighten(rows := self._rows(output, elements), low, high, _QUICK)
             return rows
 
-        parts = spread(tighten, self._batches(np.arange(output.size), output), self._pacer)
+        parts = spread(tighten, self._batches(np.arange(output.size), output), self._deadline)
         return self._extended(parts, low, high)
 
-    def _batches(self, elements: Array, node: Node, care: Care = _QUICK) -> list[Array]:
+    def _batches(self, elements: Array, node: Node, budget: TighteningBudget = _QUICK) -> list[Array]:
         widest = max(len(self._sizes), *(each.size for each in ancestors([node])))
         most = int(np.clip(_BATCH_CELLS // (widest + 1), 8, 256))
-        return care.batches(elements, most, self._core, self._pacer)
+        return budget.batches(elements, most, self._core, self._deadline)
 
-    def _tighten(self, rows: Rows, low: Array, high: Array, care: Care, kinked: bool = False) -> None:
-        least, most = bound_rows(self._core, self._core.root, rows, care, self._pacer, kinked)
+    def _tighten(self, rows: Rows, low: Array, high: Array, budget: TighteningBudget, kinked: bool = False) -> None:
+        least, most = bound_rows(self._core, self._core.root, rows, budget, self._deadline, kinked)
         low[rows.elements, 0] = np.maximum(low[rows.elements, 0], least)
         high[rows.elements, 0] = np.minimum(high[rows.elements, 0], most)
 
@@ -160,5 +167,7 @@ class _Reduction:
             matrix=matrix,
             bias=np.concatenate([core.bias, *(part.bias for part in parts)]),
             slack=np.concatenate([core.slack, *(part.slack for part in parts)]),
-            root=core.root._replace(low=np.vstack([core.root.low, low]), high=np.vstack([core.root.high, high])),
+            root=core.root._replace(
+                row_lower=np.vstack([core.root.row_lower, low]), row_upper=np.vstack([core.root.row_upper, high])
+            ),
         )

@@ -1,6 +1,6 @@
 """Lines under and over a layer's activations, with one parameter a neuron for the optimiser to move.
 
-These only suggest multipliers. `Core.floor` proves the bounds.
+These only suggest multipliers. `Core.lower_bound` proves the bounds.
 """
 
 import numpy as np

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from vnnkit.verifier.bounds.core import Core, Regions
 from vnnkit.verifier.bounds.dual import Dual
 from vnnkit.verifier.network.rounding import Array, size_of
+from vnnkit.verifier.tree import InputSplit, NeuronSplit
 
 NARROWEST = 1e-9
 # How much a relaxation's whole gap counts beside the part that the worst point uses, and a lower line beside an upper.
@@ -25,6 +27,15 @@ class Batch(NamedTuple):
     def take(self, columns: Array | slice) -> Batch:
         return Batch(self.regions.take(columns), self.parameters[:, columns], self.bound[columns])
 
+    @staticmethod
+    def joined(batches: Sequence[Batch], shared_box: bool) -> Batch:
+        regions, parameters, bounds = zip(*batches, strict=True)
+        input_lower, input_upper, row_lower, row_upper = zip(*regions, strict=True)
+        box = (input_lower[0], input_upper[0]) if shared_box else (np.hstack(input_lower), np.hstack(input_upper))
+        return Batch(
+            Regions(*box, np.hstack(row_lower), np.hstack(row_upper)), np.hstack(parameters), np.hstack(bounds)
+        )
+
 
 class Splitter:
     """A neuron with a kink is split there, and any other in the middle."""
@@ -38,7 +49,7 @@ class Splitter:
 
     def scores(self, dual: Dual, regions: Regions) -> Array:
         """For each neuron, roughly what a split would gain. Zero where there is nothing to split."""
-        core, low, high = self._core, regions.low[: self._core.neurons], regions.high[: self._core.neurons]
+        core, low, high = self._core, regions.row_lower[: self._core.neurons], regions.row_upper[: self._core.neurons]
         gaps = np.concatenate([low[:0].astype(dual.weights.dtype), *(lines.gap() for lines in dual.relaxations)])
         splittable = (low <= 0) & (high > 0) & (gaps > 0)
         if not self.is_kinked.all():
@@ -76,3 +87,14 @@ class Splitter:
             rows = choice[columns] - neurons
             upper[rows, columns] = lower[rows, count + columns] = (lower[rows, columns] + upper[rows, columns]) / 2
         return Batch(Regions(lower, upper, low, high), parameters, np.tile(batch.bound, 2))
+
+    def splits(self, halves: Regions, choice: Array) -> Iterator[InputSplit | NeuronSplit]:
+        """The splits that gave these halves, in the graph's terms."""
+        core = self._core
+        for column, row in enumerate(choice.tolist()):
+            if row >= core.neurons:
+                yield core.input_split(row - core.neurons, halves.input_upper[row - core.neurons, column])
+            elif self.is_kinked[row]:
+                yield core.neuron_split(row, *self._cuts[row])
+            else:
+                yield core.neuron_split(row, halves.row_upper[row, column], halves.row_upper[row, column])

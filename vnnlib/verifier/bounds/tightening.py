@@ -8,14 +8,14 @@ from vnnkit.verifier.bounds.core import Core, Regions
 from vnnkit.verifier.bounds.dual import Dual
 from vnnkit.verifier.bounds.splitting import Batch, Splitter
 from vnnkit.verifier.network.rounding import Array, widened
-from vnnkit.verifier.problem import Pacer
+from vnnkit.verifier.problem import Deadline
 from vnnkit.verifier.threads import pieces, spread
 
 _STEPS_AFTER_SPLIT = 3
 _MOST_ROWS, _FOREST_CELLS = 96, 5_000_000
 
 
-class Care(NamedTuple):
+class TighteningBudget(NamedTuple):
     """Steps of optimisation for each bound, and then rounds that each split its few worst regions."""
 
     steps: int = 0
@@ -25,11 +25,11 @@ class Care(NamedTuple):
         """How many regions of a bound each round splits."""
         return [1 + turn // 4 for turn in range(self.rounds)]
 
-    def batches(self, elements: Array, most: int, core: Core, pacer: Pacer) -> list[Array]:
+    def batches(self, elements: Array, most: int, core: Core, deadline: Deadline) -> list[Array]:
         """Small enough to keep all threads busy, and the search trees within bounds."""
         if self.steps:
             widths = [1, *self.widths()]
-            most = min(most, max(_MOST_ROWS // widths[-1], 8), -(-len(elements) // pacer.jobs))
+            most = min(most, max(_MOST_ROWS // widths[-1], 8), -(-len(elements) // deadline.jobs))
             most = min(most, _FOREST_CELLS // (2 * sum(widths) * (core.neurons + 1)))
         return [elements[piece] for piece in pieces(len(elements), most)]
 
@@ -51,8 +51,13 @@ class Rows(NamedTuple):
         return Rows(self.elements[chosen], self.matrix[:, chosen], self.bias[chosen], self.slack[chosen])
 
 
+def rows_of(core: Core, neurons: Array, prefix: Core) -> Rows:
+    """Neurons of one layer, as functions of the generators of that layer's prefix."""
+    return Rows(neurons, core.matrix[neurons, : prefix.matrix.shape[1]].T, core.bias[neurons], core.slack[neurons])
+
+
 def bound_rows(
-    core: Core, regions: Regions, rows: Rows, care: Care, pacer: Pacer, kinked: bool = False
+    core: Core, regions: Regions, rows: Rows, budget: TighteningBudget, deadline: Deadline, kinked: bool = False
 ) -> tuple[Array, Array]:
     """Proved bounds, with one region for all rows or one for each. A search needs one for all.
 
@@ -61,34 +66,34 @@ def bound_rows(
     count, objective = len(rows.bias), np.concatenate([rows.matrix, -rows.matrix], axis=1)
     shifts = np.concatenate([rows.bias - rows.slack, -(rows.bias + rows.slack)])
     dual = Dual(core, regions.take(np.tile(np.arange(count), 2)), objective)
-    dual.ascend(care.steps, 0.5, pacer)
+    dual.ascend(budget.steps, 0.5, deadline)
     floor = dual.proved() + shifts
-    if care.rounds and core.neurons:
-        floor = _Forest(core, objective, shifts, care, dual, floor).grow(kinked, pacer)
+    if budget.rounds and core.neurons:
+        floor = _Forest(core, objective, shifts, budget, dual, floor).grow(kinked, deadline)
     return widened(floor[:count], -floor[count:], np.zeros(1))
 
 
-def tighten_root(core: Core, chosen: Array, care: Care, pacer: Pacer) -> None:
+def tighten_root(core: Core, chosen: Array, budget: TighteningBudget, deadline: Deadline) -> None:
     """Narrow the root's bounds on the chosen neurons, in place: what was proved under the old ones still holds."""
-    low, high = core.root.low[:, 0], core.root.high[:, 0]
+    low, high = core.root.row_lower[:, 0], core.root.row_upper[:, 0]
     for layer, prefix in zip(core.layers[1:], core.prefixes[1:], strict=True):
 
         def tighten(neurons: Array, prefix: Core = prefix, kinked: bool = layer.activation.cut is not None) -> None:
-            rows = Rows(
-                neurons, core.matrix[neurons, : prefix.matrix.shape[1]].T, core.bias[neurons], core.slack[neurons]
-            )
-            least, most = bound_rows(prefix, prefix.root, rows, care, pacer, kinked)
+            rows = rows_of(core, neurons, prefix)
+            least, most = bound_rows(prefix, prefix.root, rows, budget, deadline, kinked)
             low[neurons], high[neurons] = np.maximum(low[neurons], least), np.minimum(high[neurons], most)
 
         neurons = layer.span.start + np.flatnonzero(chosen[layer.span])
-        spread(tighten, care.batches(neurons, _MOST_ROWS, prefix, pacer), pacer)
+        spread(tighten, budget.batches(neurons, _MOST_ROWS, prefix, deadline), deadline)
 
 
 class _Forest:
     """A search tree for each objective. Leaves are rows here, and the lower half of a split takes its parent's row."""
 
-    def __init__(self, core: Core, objective: Array, shifts: Array, care: Care, dual: Dual, floor: Array) -> None:
-        self._core, self._objective, self._shifts, self._widths = core, objective, shifts, care.widths()
+    def __init__(
+        self, core: Core, objective: Array, shifts: Array, budget: TighteningBudget, dual: Dual, floor: Array
+    ) -> None:
+        self._core, self._objective, self._shifts, self._widths = core, objective, shifts, budget.widths()
         self._splitter, self._used = Splitter(core), 0
         room = len(floor) * (1 + sum(self._widths))
         self._low, self._high = np.empty((2, room, len(core.bias)))
@@ -101,8 +106,8 @@ class _Forest:
         self._used += len(owners) - len(reused)
         scores = self._splitter.scores(dual, regions)
         self._low[places], self._high[places], self._parameters[places] = (
-            regions.low.T,
-            regions.high.T,
+            regions.row_lower.T,
+            regions.row_upper.T,
             dual.parameters.T,
         )
         self._bound[places], self._owner[places] = floor, owners
@@ -113,7 +118,7 @@ class _Forest:
         np.minimum.at(floors, self._owner[: self._used], self._bound[: self._used])
         return floors
 
-    def grow(self, kinked: bool, pacer: Pacer) -> Array:
+    def grow(self, kinked: bool, deadline: Deadline) -> Array:
         """The leaves of a tree cover the root, so the least of their bounds holds there."""
         for width in self._widths:
             owner, bound = self._owner[: self._used], self._bound[: self._used]
@@ -124,15 +129,15 @@ class _Forest:
                 chosen = chosen[~settled[owner[chosen]] & (bound[chosen] < 0)]
             if not len(chosen := chosen[self._choice[chosen] >= 0]):
                 break
-            self._split(chosen, pacer)
+            self._split(chosen, deadline)
         return self._floors()
 
-    def _split(self, chosen: Array, pacer: Pacer) -> None:
+    def _split(self, chosen: Array, deadline: Deadline) -> None:
         low, high, parameters = (
             np.ascontiguousarray(each[chosen].T) for each in (self._low, self._high, self._parameters)
         )
-        parents = Batch(self._core.root._replace(low=low, high=high), parameters, self._bound[chosen])
+        parents = Batch(self._core.root._replace(row_lower=low, row_upper=high), parameters, self._bound[chosen])
         halves, owners = self._splitter.halves(parents, self._choice[chosen]), np.tile(self._owner[chosen], 2)
         dual = Dual(self._core, halves.regions, self._objective.take(owners, axis=1), halves.parameters)
-        dual.ascend(_STEPS_AFTER_SPLIT, 0.3, pacer)
+        dual.ascend(_STEPS_AFTER_SPLIT, 0.3, deadline)
         self._store(chosen, owners, halves.regions, dual, np.fmax(dual.proved() + self._shifts[owners], halves.bound))

@@ -62,6 +62,18 @@ def _in_type(bounds: Array, strict: Array, dtype: np.dtype[Any]) -> Array:
     return np.where(strict, np.nextafter(rounded, dtype.type(-np.inf)), rounded)
 
 
+def _compares_itself(cases: Cases, lowered: Variables) -> Array:
+    """Which inequalities have the same element of the graph on both sides."""
+    every, places = cases.form.inequalities, np.append(lowered.view.index, -1)
+    return np.asarray((places[every.plus] == places[every.minus]) & (every.plus >= 0))
+
+
+def impossible_cases(cases: Cases, lowered: Variables) -> Array:
+    """The cases that ask a value to be below itself. They are in none of the `problems`."""
+    is_false = _compares_itself(cases, lowered) & cases.form.inequalities.strict
+    return np.unique(cases.rows.owners()[is_false[cases.rows.items]])
+
+
 def problems(cases: Cases, lowered: Variables, box: tuple[Array, Array], reorder: bool) -> Iterator[Problem]:
     """`box` bounds all inputs. With `reorder`, outputs of a monotone last layer are compared by its inputs."""
     every, rows = cases.form.inequalities, cases.rows
@@ -71,12 +83,8 @@ def problems(cases: Cases, lowered: Variables, box: tuple[Array, Array], reorder
     places = np.append(lowered.view.index, -1)
     keys = (places[every.plus] + 1) * (len(places) + lowered.view.node.size) + places[every.minus] + 1
     keys[list(every.general)] = -1 - np.arange(len(every.general))
-    # A variable is at most itself, and never below itself.
-    alike = (places[every.plus] == places[every.minus]) & (every.plus >= 0)
-    possible = np.ones(len(rows), bool)
-    possible[rows.owners()[(alike & every.strict)[rows.items]]] = False
-    rows = rows.keep(~alike[rows.items])
-    chosen = np.flatnonzero(possible)
+    rows = rows.keep(~_compares_itself(cases, lowered)[rows.items])
+    chosen = np.delete(np.arange(len(rows)), impossible_cases(cases, lowered))
     directions, longest = len(np.unique(keys[rows.items])) + 1, int(rows.lengths().max(initial=0)) + 1
     for piece in pieces(len(chosen), max(_MOST_LIMITS // directions, int((_MOST_LIMITS / longest) ** 0.5))):
         own = rows.take(chosen[piece])
@@ -88,7 +96,8 @@ def problems(cases: Cases, lowered: Variables, box: tuple[Array, Array], reorder
             (direction_of, own.owners()),
             np.where(np.isnan(shifts[direction_of]), cases.limits[own.items], shifts[direction_of]),
         )
-        yield Problem(Graph(lowered.build.input, output.node), lower, upper, cases.box_of[chosen[piece]], limits)
+        graph, numbers = Graph(lowered.build.input, output.node), chosen[piece]
+        yield Problem(graph, lower, upper, cases.box_of[numbers], limits, numbers)
 
 
 def _outputs(cases: Cases, lowered: Variables, numbers: Array, reorder: bool) -> tuple[View, Array]:

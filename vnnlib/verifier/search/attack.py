@@ -6,7 +6,8 @@ import numpy as np
 
 from vnnkit.verifier.network.graph import Node, Unary
 from vnnkit.verifier.network.rounding import Array
-from vnnkit.verifier.problem import FEW_INPUTS, Problem, Referee
+from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext
+from vnnkit.verifier.results import NOTHING_FOUND, Found, Open
 from vnnkit.verifier.threads import pieces
 
 _MOST_CELLS = 4_000_000
@@ -24,7 +25,7 @@ class Effort(NamedTuple):
     first_step: float = 0.25
 
 
-def attack(problem: Problem, referee: Referee, nanoseconds: float, seed: int = 0) -> None:
+def attack(problem: Problem, context: SearchContext, nanoseconds: float, seed: int = 0) -> Found | Open:
     """An attack that takes about that long, or as little as it can."""
     points = nanoseconds / (problem.graph.cost + 200)
     if len(problem.lower) <= FEW_INPUTS:
@@ -33,24 +34,24 @@ def attack(problem: Problem, referee: Referee, nanoseconds: float, seed: int = 0
         steps = int(np.clip(points**0.5 / 2, 6, 150))
         starts = int(np.clip(points / steps / 2, 2, 256))
         effort = Effort(starts, starts, steps, 0.5)
-    _Attack(problem, referee, seed).run(effort)
+    return _Attack(problem, context, seed).run(effort)
 
 
 class _Attack:
-    def __init__(self, problem: Problem, referee: Referee, seed: int = 0) -> None:
-        self._problem, self._referee = problem, referee
+    def __init__(self, problem: Problem, context: SearchContext, seed: int = 0) -> None:
+        self._problem, self._context = problem, context
         self._random = np.random.default_rng(seed)
         self._dtype: Any = np.float32 if problem.graph.cost > 500 else np.float64
         self._lower = np.where(np.isfinite(problem.lower), problem.lower, np.minimum(problem.upper, 0) - _FAR)
         self._upper = np.where(np.isfinite(problem.upper), problem.upper, np.maximum(problem.lower, 0) + _FAR)
         self._scale: Array = np.ones((problem.graph.output.size, 1), self._dtype)
 
-    def run(self, effort: Effort) -> None:
+    def run(self, effort: Effort) -> Found | Open:
         """Every case gets at least one sample."""
         problem, found = self._problem, []
         count = max(effort.samples, len(problem))
         for piece in pieces(count, _MOST_CELLS // problem.graph.width):
-            self._referee.check()
+            self._context.check()
             cases = np.arange(piece.start, piece.stop) % len(problem)
             points = self._sample(cases, np.arange(piece.start, piece.stop) // len(problem))
             outputs = problem.graph.evaluate(points)[problem.graph.output]
@@ -58,12 +59,13 @@ class _Attack:
                 spread = np.nan_to_num(outputs.std(axis=1, keepdims=True))
                 self._scale = 1 / np.where(spread > 0, spread, 1)
             worst = self._excess(outputs, cases).max(axis=0, initial=-np.inf)
-            self._offer(points, cases, worst)
+            if (result := self._offer(points, cases, worst)).is_final:
+                return result
             best = np.argsort(worst)[: effort.starts]
             found.append((points[:, best], cases[best], worst[best]))
         points, cases, worst = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
         best = np.argsort(worst)[: effort.starts]
-        self.descend(points[:, best], cases[best], effort)
+        return self.descend(points[:, best], cases[best], effort)
 
     def _box(self, cases: Array) -> tuple[Array, Array]:
         boxes = self._problem.box_of[cases] if self._lower.shape[1] > 1 else slice(None)
@@ -79,28 +81,30 @@ class _Attack:
     def _excess(self, outputs: Array, cases: Array) -> Array:
         return np.asarray((outputs - self._problem.limits[:, cases].astype(self._dtype)) * self._scale)
 
-    def _offer(self, points: Array, cases: Array, worst: Array) -> None:
-        if (worst <= 0).any():
-            best = np.argsort(worst)[: min(_MOST_OFFERED, int((worst <= 0).sum()))]
-            self._referee.offer(np.clip(points[:, best], *self._box(cases[best])))
+    def _offer(self, points: Array, cases: Array, worst: Array) -> Found | Open:
+        if not (worst <= 0).any():
+            return NOTHING_FOUND
+        best = np.argsort(worst)[: min(_MOST_OFFERED, int((worst <= 0).sum()))]
+        return self._context.offer(np.clip(points[:, best], *self._box(cases[best])))
 
-    def descend(self, points: Array, cases: Array, effort: Effort) -> None:
+    def descend(self, points: Array, cases: Array, effort: Effort) -> Found | Open:
         """Signed gradient steps with momentum. Each third of the way, the worse half of the points is dropped.
 
         At first the kinks are blurred, so that neurons which are just off still pull.
         """
         graph = self._problem.graph
         if not graph.output.size:
-            return
+            return NOTHING_FOUND
         points = points.astype(self._dtype)
         velocity, best = np.zeros_like(points), np.full(len(cases), np.inf)
         lower, upper = (side.astype(self._dtype) for side in self._box(cases))
         for step in range(effort.steps):
-            self._referee.check()
+            self._context.check()
             values = graph.evaluate(points)
             excess = self._excess(values[graph.output], cases)
             worst = excess.max(axis=0)
-            self._offer(points, cases, np.where(worst < best, worst, np.inf))
+            if (result := self._offer(points, cases, np.where(worst < best, worst, np.inf))).is_final:
+                return result
             best = np.fmin(best, worst)
             if not step:
                 blurs: dict[Node, Array] = {
@@ -117,3 +121,4 @@ class _Attack:
                 kept = np.argsort(best)[: len(cases) // 2]
                 points, velocity, cases, best = points[:, kept], velocity[:, kept], cases[kept], best[kept]
                 lower, upper = (side.astype(self._dtype) for side in self._box(cases))
+        return NOTHING_FOUND

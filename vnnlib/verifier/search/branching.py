@@ -1,23 +1,31 @@
-"""Batched branch and bound in NumPy, on neurons and, where they are few, on inputs."""
+"""Batched branch and bound in NumPy, on neurons and, where they are few, on inputs.
+
+This is β-CROWN's scheme (Wang et al., 2021): bound a batch of regions by gradient ascent on their multipliers, drop
+those whose bound is above zero, and halve the rest. The split is chosen as in filtered smart branching (De Palma et
+al., 2021): a cheap score names a few candidates, and a trial bound of each one's halves picks the winner.
+"""
 
 from __future__ import annotations
 
-import heapq
-import itertools
 from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Regions
 from vnnkit.verifier.bounds.dual import Dual
 from vnnkit.verifier.bounds.splitting import NARROWEST, Batch, Splitter
-from vnnkit.verifier.bounds.tightening import Care, Rows, bound_rows
+from vnnkit.verifier.bounds.tightening import TighteningBudget, bound_rows, rows_of
 from vnnkit.verifier.network.rounding import Array, size_of
-from vnnkit.verifier.problem import FEW_INPUTS, Referee
-from vnnkit.verifier.threads import drain, pieces
+from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext
+from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Outlook, Proved, Result
+from vnnkit.verifier.search.frontier import Expansion, Frontier, branch_and_bound
+from vnnkit.verifier.threads import pieces
+from vnnkit.verifier.tree import CaseSplit, Tree
 
 _FIRST_STEPS, _STEPS, _RATE = 30, 6, 0.45
-_TRIALS = 4
+_CANDIDATES = 4
 _SMALL_CORE = 36
 # A smaller batch takes as long as this one.
 _SMALLEST_BATCH = 16
@@ -25,177 +33,228 @@ _MOST_CELLS = 50_000_000
 _TRIAL_SHARE = 0.15
 
 
-class _SpentError(Exception):
-    pass
+class _Parts(NamedTuple):
+    """A batch of regions, with each one's node in the tree and the number of its case."""
+
+    batch: Batch
+    nodes: Array
+    cases: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes)
+
+    def take(self, columns: Array) -> _Parts:
+        return _Parts(self.batch.take(columns), self.nodes[columns], self.cases[columns])
 
 
-class _Frontier:
-    """Batches of about one size, the lowest bound first or, while they take too much memory, the newest.
+class _BatchFrontier(Frontier[_Parts]):
+    """It holds half batches of regions with like bounds, and joins them as they come out, the lowest first.
 
-    `lowest` is the lowest bound when a batch was last taken.
+    `lowest_bound` is the lowest bound when a batch was last taken.
     """
 
-    def __init__(self, size: int, shared_box: bool, referee: Referee) -> None:
-        self._size, self._shared_box, self._referee = size, shared_box, referee
-        self._heap: list[tuple[float, int, Batch]] = []
-        self._overflow: list[Batch] = []
-        self._ticket, self._count, self.lowest = itertools.count(), 0, -np.inf
+    def __init__(self, batch_size: int, shared_box: bool, context: SearchContext) -> None:
+        super().__init__(
+            lambda parts: float(parts.batch.bound[0]), lambda parts: parts.batch.parameters.size, _MOST_CELLS
+        )
+        self._batch_size, self._shared_box, self._context = batch_size, shared_box, context
+        self._regions, self.lowest_bound = 0, -np.inf
 
-    def __len__(self) -> int:
-        return len(self._heap) + len(self._overflow)
+    def extend(self, parts: Iterable[_Parts]) -> None:
+        for each in parts:
+            half_batches = -(-2 * each.size // self._batch_size)
+            busy_threads = min(self._context.jobs, each.size // _SMALLEST_BATCH)
+            groups = np.array_split(np.argsort(each.batch.bound), max(half_batches, busy_threads, 1))
+            super().extend(each.take(group) for group in groups if len(group))
+            self._regions += each.size
 
-    def extend(self, batches: Iterable[Batch]) -> None:
-        for batch in batches:
-            order = np.argsort(batch.bound)
-            parts = max(-(-2 * len(order) // self._size), min(self._referee.jobs, len(order) // _SMALLEST_BATCH), 1)
-            for part in (batch.take(each) for each in np.array_split(order, parts) if len(each)):
-                self._count += len(part.bound)
-                if self._count * len(part.parameters) > _MOST_CELLS:
-                    self._overflow.append(part)
-                else:
-                    heapq.heappush(self._heap, (float(part.bound[0]), next(self._ticket), part))
-
-    def pop(self) -> Batch:
-        self.lowest = self._heap[0][0] if self._heap else self.lowest
-        self._referee.report(self.lowest, self._count)
-        taken: list[Batch] = []
-        while not taken or (len(self) >= self._referee.jobs and 2 * sum(len(b.bound) for b in taken) <= self._size):
-            taken.append(self._overflow.pop() if self._overflow else heapq.heappop(self._heap)[2])
-            self._count -= len(taken[-1].bound)
-        sides = [np.hstack(side) for side in zip(*(batch.regions for batch in taken), strict=True)]
-        regions = Regions(*(taken[0].regions[:2] if self._shared_box else sides[:2]), *sides[2:])
-        return Batch(regions, np.hstack([b.parameters for b in taken]), np.hstack([b.bound for b in taken]))
+    def pop(self) -> _Parts:
+        self.lowest_bound = self.lowest(self.lowest_bound)
+        self._context.report(self.lowest_bound, self._regions)
+        taken = [super().pop()]
+        while len(self) >= self._context.jobs and 2 * sum(each.size for each in taken) <= self._batch_size:
+            taken.append(super().pop())
+        self._regions -= sum(each.size for each in taken)
+        batches, nodes, cases = zip(*taken, strict=True)
+        return _Parts(Batch.joined(batches, self._shared_box), np.concatenate(nodes), np.concatenate(cases))
 
 
 class Branching:
     """With few inputs, every region has a box of its own, and its neurons' bounds are worked out afresh."""
 
-    def __init__(self, core: Core, referee: Referee, work: float) -> None:
+    def __init__(self, core: Core, problem: Problem, context: SearchContext, work: float = np.inf) -> None:
         """After a share of `work` multiplications, it gives up unless it seems to finish within all of them."""
+        self._core, self._problem, self._context = core, problem, context
         self._splits_inputs = core.inputs <= FEW_INPUTS
-        self._core, self._referee, self._splitter = core, referee, Splitter(core, self._splits_inputs)
-        self._refreshes = self._splits_inputs or core.neurons <= _SMALL_CORE
-        widest = max((len(layer.neurons) for layer in core.layers), default=1)
-        cells = len(core.bias) * (2 * widest) ** self._refreshes
-        self._size = int(np.clip(200_000 // (cells + core.inputs // 4 + 1), 4, 512))
-        self._done, self._first_bound = 0, np.inf
-        self._affordable = work / (core.cost * (2 * _STEPS + 2 * _TRIALS + 6 * core.neurons * self._refreshes) + 1)
+        self._rebounds_neurons = self._splits_inputs or core.neurons <= _SMALL_CORE
+        self._splitter = Splitter(core, self._splits_inputs)
+        cells, passes = len(core.bias), 2 * _STEPS + 2 * _CANDIDATES
+        if self._rebounds_neurons:
+            cells *= 2 * max((len(layer.neurons) for layer in core.layers), default=1)
+            passes += 6 * core.neurons
+        self._batch_size = int(np.clip(200_000 // (cells + core.inputs // 4 + 1), 4, 512))
+        self._frontier = _BatchFrontier(self._batch_size, not self._splits_inputs, context)
+        self._affordable_regions = work / (core.cost * passes + 1)
+        self._regions_done, self._first_bound = 0, np.inf
 
-    def search(self, regions: Regions) -> bool:
-        count = regions.low.shape[1]
+    def search(self) -> Result:
+        cases, regions = self._problem.cases, self._core.regions(self._problem)
         if self._splits_inputs:
-            regions = Regions(*(np.broadcast_to(side, (len(side), count)) for side in regions))
-        self._frontier = _Frontier(self._size, not self._splits_inputs, self._referee)
-        self._frontier.extend([Batch(regions, np.full(regions.low.shape, np.nan, np.float32), np.full(count, -np.inf))])
-        try:
-            drain(self._frontier, self._step, self._referee)
-        except _SpentError:
-            return False
-        return True
+            regions = Regions(*(np.broadcast_to(side, (len(side), len(cases))) for side in regions))
+        defaults = np.full(regions.row_lower.shape, np.nan, np.float32)
+        tree = Tree.start(self._context.records)
+        roots = np.array(tree.divide(CaseSplit(list(cases[:, None])), len(cases)), object)
+        self._frontier.extend([_Parts(Batch(regions, defaults, np.full(len(cases), -np.inf)), roots, cases)])
+        return branch_and_bound(self._frontier, self._expand, self._context, Proved(cases, tree), self._is_too_slow)
 
-    def _spend(self, batch: Batch) -> None:
-        """The lowest bound rises about evenly with the logarithm of the number of regions."""
-        self._done += max(len(batch.bound), _SMALLEST_BATCH)
-        if np.isfinite(lowest := self._frontier.lowest):
+    def _is_too_slow(self) -> bool:
+        """The lowest bound rises about evenly with the logarithm of the number of regions, which gives a forecast."""
+        lowest = self._frontier.lowest_bound
+        if np.isfinite(lowest):
             self._first_bound = min(self._first_bound, lowest)
-        if self._done > _TRIAL_SHARE * self._affordable:
-            progress = 1 - lowest / self._first_bound
-            if not np.log(self._done) < progress * np.log(self._affordable):
-                raise _SpentError
+        done = self._regions_done + _SMALLEST_BATCH
+        if done <= _TRIAL_SHARE * self._affordable_regions:
+            return False
+        progress = 1 - np.divide(lowest, self._first_bound)
+        return not np.log(done) < progress * np.log(self._affordable_regions)
 
-    def _step(self, batch: Batch) -> list[Batch]:
-        self._spend(batch)
-        core, regions = self._core, self._refreshed(batch.regions)
-        dual = Dual(core, regions, parameters=batch.parameters)
-        is_root = not np.isfinite(batch.bound).any()
-        dual.ascend(_FIRST_STEPS if is_root else _STEPS if core.only_relu else 2 * _STEPS, _RATE, self._referee, goal=0)
+    def _expand(self, parts: _Parts) -> Expansion[_Parts]:
+        self._regions_done += max(parts.size, _SMALLEST_BATCH)
+        regions = self._rebounded(parts.batch.regions)
+        dual = Dual(self._core, regions, parameters=parts.batch.parameters)
+        dual.ascend(self._steps(parts.batch), _RATE, self._context, goal=0)
         bound = dual.checked()
-        left = np.flatnonzero(~((bound > 0) | regions.empty()))
-        if not len(left):
-            return []
-        batch = Batch(regions, dual.parameters, bound).take(left)
-        self._try(dual.corner()[:, left], batch.regions)
+        is_refuted = (bound > 0) | regions.empty()
+        if self._context.records:
+            for column in np.flatnonzero(is_refuted):
+                parts.nodes[column].close("bound", multipliers=dual.multipliers[:, column].copy())
+        if is_refuted.all():
+            return Expansion()
+        left = np.flatnonzero(~is_refuted)
+        parts = parts._replace(batch=Batch(regions, dual.parameters, bound)).take(left)
+        if (offered := self._offer(dual.corner()[:, left], parts.batch.regions)).is_final:
+            return Expansion(results=[offered])
         scores = self._scores(dual, regions)[:, left]
-        is_leaf = ~(scores > 0).max(axis=0, initial=False)
-        for column in np.flatnonzero(is_leaf):
-            self._finish(batch.regions.take(slice(column, column + 1)))
-        if is_leaf.all():
-            return []
-        batch, scores = batch.take(~is_leaf), scores[:, ~is_leaf]
-        return [self._splitter.halves(batch, self._choose(batch, scores))]
+        can_split = (scores > 0).any(axis=0)
+        results = []
+        for column in np.flatnonzero(~can_split):
+            results.append(self._finish(parts.take(np.array([column]))))
+            if results[-1].is_final:
+                return Expansion(results=results)
+        if not can_split.any():
+            return Expansion(results=results)
+        return Expansion([self._halves(parts.take(can_split), scores[:, can_split])], results)
 
-    def _try(self, corners: Array, regions: Regions) -> None:
-        points = np.clip(corners, regions.lower, regions.upper)
-        limits = regions.high[self._core.neurons :]
+    def _steps(self, batch: Batch) -> int:
+        if not np.isfinite(batch.bound).any():
+            return _FIRST_STEPS
+        return _STEPS if self._core.only_relu else 2 * _STEPS
+
+    def _offer(self, corners: Array, regions: Regions) -> Found | Open:
+        """Try the point where each region's bound is least and, if it has a box of its own, the centre."""
+        points = np.clip(corners, regions.input_lower, regions.input_upper)
+        limits = self._core.limits(regions)
         if self._splits_inputs:
-            points, limits = np.hstack([points, (regions.lower + regions.upper) / 2]), np.tile(limits, 2)
-        limits = np.where(limits < self._core.root.high[self._core.neurons :], limits, np.inf)
-        worst = (self._core.evaluate(points) - limits).max(axis=0, initial=-np.inf)
-        if (worst <= 0).any():
-            self._referee.offer(self._core.whole(points[:, [worst.argmin()]]))
+            points = np.hstack([points, (regions.input_lower + regions.input_upper) / 2])
+            limits = np.tile(limits, 2)
+        misses = (self._core.evaluate(points) - limits).max(axis=0, initial=-np.inf)
+        if not (misses <= 0).any():
+            return NOTHING_FOUND
+        return self._context.offer(self._core.with_fixed_inputs(points[:, [misses.argmin()]]))
 
-    def _finish(self, region: Regions) -> None:
+    def _finish(self, part: _Parts) -> Result:
+        """One region with nothing left to split: linear programs, and failing those, exact arithmetic."""
         from vnnkit.verifier.stars.enumeration import search_stars
 
-        if not search_stars(self._core, region, np.ones(self._core.neurons, bool), self._referee):
-            self._referee.settle(self._core.leaf(region))
+        core, region = self._core, part.batch.regions
+        result = search_stars(core, region, part.cases, np.ones(core.neurons, bool), self._context)
+        if isinstance(result, Open) and result.outlook is Outlook.UNFINISHED:
+            result = self._context.settle(core.subdomain(region))
+        if isinstance(result, Proved):
+            part.nodes[0].graft(result.tree)
+        return result
 
-    def _refreshed(self, regions: Regions) -> Regions:
-        if not self._refreshes:
+    def _rebounded(self, regions: Regions) -> Regions:
+        """With the bounds of the neurons that are not yet linear worked out again, layer by layer, if that pays."""
+        if not self._rebounds_neurons:
             return regions
-        core, count = self._core, regions.low.shape[1]
-        low, high = regions.low.copy(), regions.high.copy()
+        core, lower, upper = self._core, regions.row_lower.copy(), regions.row_upper.copy()
         for layer, prefix in zip(core.layers, core.prefixes, strict=True):
-            straight = (low[layer.span] >= 0) | (high[layer.span] <= 0)
-            rows, columns = np.nonzero(~(straight & self._splitter.is_kinked[layer.span, None]))
-            if count and len(rows):
-                rows += layer.span.start
-                before = regions._replace(low=low[: layer.span.start], high=high[: layer.span.start]).take(columns)
-                objective = core.matrix[rows, : prefix.matrix.shape[1]].T
-                least, most = bound_rows(
-                    prefix, before, Rows(rows, objective, core.bias[rows], core.slack[rows]), Care(), self._referee
-                )
-                low[rows, columns] = np.fmax(low[rows, columns], least)
-                high[rows, columns] = np.fmin(high[rows, columns], most)
-        return regions._replace(low=low, high=high)
+            is_one_sided = (lower[layer.span] >= 0) | (upper[layer.span] <= 0)
+            neurons, columns = np.nonzero(~(is_one_sided & self._splitter.is_kinked[layer.span, None]))
+            if not len(neurons):
+                continue
+            neurons += layer.span.start
+            earlier = slice(layer.span.start)
+            known = regions._replace(row_lower=lower[earlier], row_upper=upper[earlier]).take(columns)
+            least, most = bound_rows(prefix, known, rows_of(core, neurons, prefix), TighteningBudget(), self._context)
+            lower[neurons, columns] = np.fmax(lower[neurons, columns], least)
+            upper[neurons, columns] = np.fmin(upper[neurons, columns], most)
+        return regions._replace(row_lower=lower, row_upper=upper)
 
     def _scores(self, dual: Dual, regions: Regions) -> Array:
-        """For each input, then each neuron, roughly what a split would gain. Zero where there is nothing to split."""
-        core, low, high = self._core, regions.low[: self._core.neurons], regions.high[: self._core.neurons]
-        neurons = self._splitter.scores(dual, regions)
-        if not self._splits_inputs:
-            return np.asarray(neurons)
-        widths = regions.upper - regions.lower
-        reach = np.abs(self._slopes()).T @ (neurons / (high - low + 1e-300)) + np.abs(dual.weights[: core.inputs]) / 4
-        wide = widths > NARROWEST * (core.root.upper - core.root.lower) + 1e-15 * size_of(*regions[:2])
-        return np.vstack([neurons, (reach + 1e-30) * widths * wide * (neurons > 0).any(axis=0)])
+        """Roughly what a split would gain, or zero where there is nothing to split.
 
-    def _slopes(self) -> Array:
-        """How each neuron moves with each input, along the chords at the root."""
-        core = self._core
+        The shape is (neurons, regions), with a further row for each input if inputs are split.
+        """
+        core, neuron_scores = self._core, self._splitter.scores(dual, regions)
+        if not self._splits_inputs:
+            return neuron_scores
+        # An input matters by its own weight in the bound, and by the relaxations that it widens.
+        neuron_widths = (regions.row_upper - regions.row_lower)[: core.neurons]
+        influence = self._sensitivity.T @ (neuron_scores / (neuron_widths + 1e-300))
+        influence += np.abs(dual.weights[: core.inputs]) / 4
+        widths = regions.input_upper - regions.input_lower
+        narrowest = NARROWEST * (core.root.input_upper - core.root.input_lower)
+        is_wide = widths > narrowest + 1e-15 * size_of(regions.input_lower, regions.input_upper)
+        is_nonlinear = (neuron_scores > 0).any(axis=0)
+        return np.vstack([neuron_scores, np.where(is_wide & is_nonlinear, (influence + 1e-30) * widths, 0)])
+
+    @cached_property
+    def _sensitivity(self) -> Array:
+        """How far each neuron moves with each input, along the chords at the root: (neurons, inputs)."""
+        core, root = self._core, self._core.root
         slopes, chords = core.matrix[: core.neurons, : core.inputs].copy(), np.zeros((core.neurons, 1))
         for layer in core.layers:
-            known = slice(layer.span.start)
-            slopes[layer.span] += core.matrix[layer.span, core.inputs :][:, known] @ (chords * slopes)[known]
-            chords[layer.span] = layer.activation.band(core.root.low[layer.span], core.root.high[layer.span])[0]
-        return slopes
+            earlier = slice(layer.span.start)
+            slopes[layer.span] += core.matrix[layer.span, core.inputs :][:, earlier] @ (chords * slopes)[earlier]
+            chords[layer.span] = layer.activation.band(root.row_lower[layer.span], root.row_upper[layer.span])[0]
+        return np.abs(slopes)
+
+    def _halves(self, parts: _Parts, scores: Array) -> _Parts:
+        choices = self._choose(parts.batch, scores)
+        halves, nodes = self._splitter.halves(parts.batch, choices), np.tile(parts.nodes, 2)
+        if self._context.records:
+            for column, split in enumerate(self._splitter.splits(halves.regions, choices)):
+                nodes[column], nodes[parts.size + column] = parts.nodes[column].divide(split)
+        return _Parts(halves, nodes, np.tile(parts.cases, 2))
 
     def _choose(self, batch: Batch, scores: Array) -> Array:
-        """Try the best few splits of each region, and take the one whose halves have the best bounds."""
-        core, count = self._core, len(batch.bound)
+        """For each region, the row of `scores` to split: the candidate whose halves have the best bounds."""
+        candidates, regions = self._candidates(scores), len(batch.bound)
+        groups = pieces(len(candidates), self._batch_size // regions)
+        gains = np.vstack([self._trial_gains(batch, candidates[group]) for group in groups])
+        can_split = np.take_along_axis(scores, candidates, axis=0) > 0
+        winners = np.where(can_split, gains, -1).argmax(axis=0)
+        return np.asarray(candidates[winners, np.arange(regions)])
+
+    def _candidates(self, scores: Array) -> Array:
+        """Rows of `scores`, as (candidates, regions): the best few neurons, or the best input and the best neuron."""
+        neurons = self._core.neurons
         if self._splits_inputs:
-            best_input, best_neuron = scores[core.neurons :].argmax(axis=0), scores[: core.neurons].argmax(axis=0)
-            candidates = np.stack([core.neurons + best_input, best_neuron])
-        else:
-            candidates = np.argpartition(-scores, min(_TRIALS, len(scores)) - 1, axis=0)[:_TRIALS]
-        gains = []
-        for piece in pieces(len(candidates), max(self._size // count, 1)):
-            self._referee.check()
-            tried = candidates[piece].ravel()
-            halves = self._splitter.halves(batch.take(np.arange(len(tried)) % count), tried)
-            regions = self._refreshed(halves.regions)
-            bound = np.where(regions.empty(), 0, Dual(core, regions, parameters=halves.parameters).pull())
-            gain = np.maximum(np.minimum(np.nan_to_num(bound), 0) - halves.bound, -0.01 * halves.bound)
-            gains += list(np.nan_to_num(gain[: len(tried)] * gain[len(tried) :]).reshape(-1, count))
-        usable = np.take_along_axis(scores, candidates, axis=0) > 0
-        return np.asarray(candidates[np.where(usable, gains, -1).argmax(axis=0), np.arange(count)])
+            return np.stack([neurons + scores[neurons:].argmax(axis=0), scores[:neurons].argmax(axis=0)])
+        return np.argpartition(-scores, min(_CANDIDATES, neurons) - 1, axis=0)[:_CANDIDATES]
+
+    def _trial_gains(self, batch: Batch, candidates: Array) -> Array:
+        """For (candidates, regions), the product of what one pass gains on the two halves."""
+        self._context.check()
+        copies = batch.take(np.tile(np.arange(len(batch.bound)), len(candidates)))
+        halves = self._splitter.halves(copies, candidates.ravel())
+        regions = self._rebounded(halves.regions)
+        estimate = Dual(self._core, regions, parameters=halves.parameters).pull()
+        # A half is closed at zero, so a bound above that gains no more.
+        bound = np.where(regions.empty(), 0, np.minimum(np.nan_to_num(estimate), 0))
+        # A half that gains nothing must not hide what the other one gains.
+        lower_half, upper_half = np.maximum(bound - halves.bound, -0.01 * halves.bound).reshape(2, *candidates.shape)
+        return np.asarray(np.nan_to_num(lower_half * upper_half))

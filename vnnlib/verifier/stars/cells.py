@@ -8,7 +8,7 @@ import numpy as np
 
 from vnnkit.verifier.bounds.core import Core
 from vnnkit.verifier.network.rounding import Array, size_of
-from vnnkit.verifier.problem import Pacer
+from vnnkit.verifier.problem import Deadline
 
 MOST_INPUTS = 6
 _FLAT = 1e-12
@@ -26,23 +26,23 @@ class Cells:
     cell that share all but one of a vertex's planes span an edge.
     """
 
-    def __init__(self, core: Core, normals: Array, limits: Array, pacer: Pacer) -> None:
+    def __init__(self, core: Core, normals: Array, limits: Array, deadline: Deadline) -> None:
         """Within the core's box and `normals @ x <= limits`."""
         self._core, count = core, core.inputs
         corners = (np.arange(2**count)[:, None] >> np.arange(count)) & 1
-        self._table = np.where(corners, core.root.upper.T, core.root.lower.T)
+        self._table = np.where(corners, core.root.input_upper.T, core.root.input_lower.T)
         self._planes = np.zeros((len(corners), (2 * count + len(limits) + core.neurons) // 64 + 1), np.uint64)
         self._planes[:, 0] = (1 << (2 * np.arange(count) + corners)).sum(axis=1)
         self._used, self._plane = len(corners), 2 * count
         self.members, self._sizes = np.arange(self._used), np.array([self._used])
         self._enter(self.points @ normals.T - limits)
-        reach = np.abs(normals) @ size_of(core.root.lower, core.root.upper)[:, 0] + np.abs(limits)
+        reach = np.abs(normals) @ size_of(core.root.input_lower, core.root.input_upper)[:, 0] + np.abs(limits)
         for column, size in enumerate(reach):
             self._cut(count + column, _FLAT * size, keep_both=False)
         for layer in core.layers:
             self._enter(self.rows_at(self.points, layer.span))
-            for column, size in enumerate(size_of(core.root.low, core.root.high)[layer.span, 0]):
-                pacer.check()
+            for column, size in enumerate(size_of(core.root.row_lower, core.root.row_upper)[layer.span, 0]):
+                deadline.check()
                 self._cut(count + column, _FLAT * size, keep_both=True)
         self._enter(self.rows_at(self.points, slice(core.neurons, len(core.bias))))
         self.values, self.starts = self._table[:, count:], np.concatenate([[0], np.cumsum(self._sizes)])

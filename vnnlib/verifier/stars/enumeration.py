@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -9,7 +10,10 @@ from vnnkit.verifier.bounds.core import Core, Regions
 from vnnkit.verifier.bounds.lp import Halfspace, LinearProgram
 from vnnkit.verifier.network.activations import RELU
 from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of
-from vnnkit.verifier.problem import Pacer, Referee
+from vnnkit.verifier.problem import Deadline, SearchContext
+from vnnkit.verifier.results import Open, Outlook, Proved, Result, graver
+
+_TOO_LOOSE = Open("the relaxation is too loose to prove anything; `--method auto` is complete", Outlook.UNFINISHED)
 
 
 @dataclass(frozen=True)
@@ -50,14 +54,17 @@ class Star:
 class Reachability:
     """`refined` marks the neurons that split. Other ones, and any but a ReLU, are relaxed."""
 
-    def __init__(self, core: Core, region: Regions, refined: Array, pacer: Pacer) -> None:
-        self._core, self._region, self._refined, self._pacer = core, region, refined, pacer
+    def __init__(self, core: Core, region: Regions, refined: Array, deadline: Deadline) -> None:
+        self._core, self._region, self._refined, self._deadline = core, region, refined, deadline
         self._activations = [layer.activation for layer in core.layers for _ in layer.neurons]
         self._spans = {layer.span.start: layer.span for layer in core.layers}
         self._spans[core.neurons] = slice(core.neurons, len(core.bias))
-        lower, upper = region.lower[:, 0], region.upper[:, 0]
+        lower, upper = region.input_lower[:, 0], region.input_upper[:, 0]
         if not (refined.all() and core.only_relu):
-            images = [layer.activation.image(region.low[layer.span], region.high[layer.span]) for layer in core.layers]
+            images = [
+                layer.activation.image(region.row_lower[layer.span], region.row_upper[layer.span])
+                for layer in core.layers
+            ]
             lower = np.concatenate([lower, *(image[0][:, 0] for image in images)])
             upper = np.concatenate([upper, *(image[1][:, 0] for image in images)])
         self.program = LinearProgram(lower, upper)
@@ -67,10 +74,17 @@ class Reachability:
         core, rows = self._core, len(self._core.bias)
         basis = np.zeros((rows, len(self.program.lower)))
         stack = [
-            Star(basis, np.zeros(rows), np.zeros(rows), self._region.low[:, 0], self._region.high[:, 0], constraints)
+            Star(
+                basis,
+                np.zeros(rows),
+                np.zeros(rows),
+                self._region.row_lower[:, 0],
+                self._region.row_upper[:, 0],
+                constraints,
+            )
         ]
         while stack:
-            self._pacer.check()
+            self._deadline.check()
             star = stack.pop()
             if star.done in self._spans:
                 star = self._entered(star, self._spans[star.done])
@@ -81,8 +95,8 @@ class Reachability:
 
     def fences(self, regions: Regions) -> tuple[Halfspace, ...]:
         """The limits that all these regions put on outputs which depend on inputs alone."""
-        core, loosest = self._core, regions.high.max(axis=1)
-        rows = np.flatnonzero(~core.matrix[:, core.inputs :].any(axis=1) & (loosest < core.root.high[:, 0]))
+        core, loosest = self._core, regions.row_upper.max(axis=1)
+        rows = np.flatnonzero(~core.matrix[:, core.inputs :].any(axis=1) & (loosest < core.root.row_upper[:, 0]))
         basis = np.pad(core.matrix[rows, : core.inputs], ((0, 0), (0, len(self.program.lower) - core.inputs)))
         star = Star(basis, core.bias[rows], core.slack[rows], loosest, loosest)
         return tuple(star.below(place, loosest[row]) for place, row in enumerate(rows))
@@ -113,8 +127,8 @@ class Reachability:
         row, root = star.done, self._core.root
         low, high = star.low[row], star.high[row]
         # Bounds tighter than the root's are conditions of the region, which the star must keep.
-        kept = [star.below(row, -low, -1)] * bool(low > root.low[row, 0])
-        kept += [star.below(row, high)] * bool(high < root.high[row, 0])
+        kept = [star.below(row, -low, -1)] * bool(low > root.row_lower[row, 0])
+        kept += [star.below(row, high)] * bool(high < root.row_upper[row, 0])
         star = replace(star, constraints=(*star.constraints, *kept), point=None) if kept else star
         is_relu = self._activations[row] is RELU
         lowest = highest = None
@@ -155,34 +169,41 @@ class Reachability:
         return replace(star, constraints=(*star.constraints, *lines), point=None, exact=False).with_row(unit, 0, 0)
 
 
-def search_stars(core: Core, regions: Regions, refined: Array, referee: Referee) -> bool:
-    """Search regions that differ only in their outputs' limits. False if a relaxation left something unproved."""
+def search_stars(core: Core, regions: Regions, cases: Array, refined: Array, context: SearchContext) -> Result:
+    """Search regions that differ only in their outputs' limits, one for each of the cases."""
     region, outputs = regions.take(slice(1)), slice(core.neurons, None)
-    reachability = Reachability(core, region, refined, referee)
-    program, proved = reachability.program, True
-    limited = regions.high[outputs] < core.root.high[outputs]
+    reachability = Reachability(core, region, refined, context)
+    program, doubts = reachability.program, list[Open]()
+    limited = regions.row_upper[outputs] < core.root.row_upper[outputs]
     for star in reachability.stars(reachability.fences(regions)):
         least = np.array([program.box_floor(row) for row in star.basis[outputs]]) + (star.centre - star.error)[outputs]
-        for case in np.flatnonzero(~(least[:, None] > regions.high[outputs]).any(axis=0)):
-            referee.check()
+        for case in np.flatnonzero(~(least[:, None] > regions.row_upper[outputs]).any(axis=0)):
+            context.check()
             limits = [
-                star.below(row, regions.high[row, case])
+                star.below(row, regions.row_upper[row, case])
                 for row in (core.neurons + np.flatnonzero(limited[:, case])).tolist()
             ]
-            if (point := program.deepest([*star.constraints, *limits])) is not None:
-                referee.offer(core.whole(point[: core.inputs, None]))
-                if star.exact:
-                    referee.settle(core.leaf(region._replace(low=star.low[:, None], high=star.high[:, None])))
-                    break
-                proved = False
-    return proved
+            if (point := program.deepest([*star.constraints, *limits])) is None:
+                continue
+            if (offered := context.offer(core.with_fixed_inputs(point[: core.inputs, None]))).is_final:
+                return offered
+            if not star.exact:
+                doubts.append(_TOO_LOOSE)
+                continue
+            cell = region._replace(row_lower=star.low[:, None], row_upper=star.high[:, None])
+            if (settled := context.settle(core.subdomain(cell))).is_final:
+                return settled
+            if isinstance(settled, Open):
+                doubts.append(settled)
+            break
+    return reduce(graver, doubts) if doubts else Proved.by("stars", cases)
 
 
 def refinement(core: Core, count: int) -> Array:
     """In each layer, that many neurons: those whose relaxation is the loosest."""
     refined = np.zeros(core.neurons, bool)
     for layer in core.layers:
-        low, high = core.root.low[layer.span, 0], core.root.high[layer.span, 0]
+        low, high = core.root.row_lower[layer.span, 0], core.root.row_upper[layer.span, 0]
         loosest = np.argsort(-layer.activation.band(low, high)[2] * (high - low), kind="stable")
         refined[layer.span.start + loosest[:count]] = True
     return refined

@@ -20,7 +20,7 @@ from vnnkit.query.query import Query
 from vnnkit.query.tree import Array
 from vnnkit.verifier.bounds.core import Core
 from vnnkit.verifier.bounds.lp import Halfspace
-from vnnkit.verifier.bounds.reduction import UnboundedError, reduce_graph
+from vnnkit.verifier.bounds.reduction import reduce_graph
 from vnnkit.verifier.control import Control, StoppedError, neurons_to_split
 from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.network.graph import Graph
@@ -60,7 +60,7 @@ class _Stars:
     def star(self, index: int, axes: Sequence[int]) -> Star:
         """With these of the inputs and outputs as its coordinates."""
         core, outputs, chosen = self._core, self._outputs(index), np.array(axes)
-        fixed = core.whole(np.zeros((core.inputs, 1)))[:, 0]
+        fixed = core.with_fixed_inputs(np.zeros((core.inputs, 1)))[:, 0]
         basis, is_output = np.zeros((len(chosen), len(outputs.lower))), chosen >= len(fixed)
         basis[:, : core.inputs] = chosen[:, None] == core.free
         basis[is_output] = outputs.basis[chosen[is_output] - len(fixed)]
@@ -70,7 +70,10 @@ class _Stars:
         """For each direction of the outputs, a lower bound and the inputs that reach it."""
         found = zip(*(star.lowest_predicates(directions) for star in self._stars), strict=True)
         return [
-            (least, None if predicate is None else self._core.whole(predicate[: self._core.inputs, None])[:, 0])
+            (
+                least,
+                None if predicate is None else self._core.with_fixed_inputs(predicate[: self._core.inputs, None])[:, 0],
+            )
             for least, predicate in (min(column, key=lambda pair: pair[0]) for column in found)
         ]
 
@@ -92,7 +95,7 @@ class _Pieces(_Stars):
 
     @cached_property
     def _table(self) -> Array:
-        return np.hstack([self._core.whole(self._cells.points.T).T, self._cells.values])
+        return np.hstack([self._core.with_fixed_inputs(self._cells.points.T).T, self._cells.values])
 
     def _outputs(self, index: int) -> Star:
         core, cells, region = self._core, self._cells, self._region
@@ -220,10 +223,6 @@ def reach(
     try:
         with np.errstate(all="ignore"):
             parts = [_reach(instance, each, control) for each in regions.values() if (each.lower <= each.upper).all()]
-    except UnboundedError:
-        raise instance.query.source.error(
-            "unsupported", None, "an input, or a value of the network, has no bound"
-        ) from None
     except (StoppedError, TooManyCellsError) as fault:
         what = "time ran out" if isinstance(fault, StoppedError) else "the set has too many pieces to hold"
         raise error("limit", what, hint="`--method mixed` and `over-approx` give larger sets sooner") from None
@@ -236,7 +235,9 @@ def _reach(instance: Instance, region: Alternative, control: Control) -> _Stars:
     lowered = Variables(instance, np.arange(query.variable_count), lower, upper)
     graph = Graph(lowered.build.input, lowered.build.variable(lowered.view[query.input_count :]).node)
     core = reduce_graph(graph, lower[:, None], upper[:, None], control)
-    fixed = core.whole(np.zeros((core.inputs, 1)))[:, 0]
+    if core is None:
+        raise query.source.error("unsupported", None, "an input, or a value of the network, has no bound")
+    fixed = core.with_fixed_inputs(np.zeros((core.inputs, 1)))[:, 0]
     normals, room = region.input_matrix[:, core.free], region.rhs - region.input_matrix @ fixed
     refined = refinement(core, core.neurons if control.refined is None else control.refined)
     if refined.all() and core.only_relu and core.inputs <= MOST_INPUTS:

@@ -1,54 +1,24 @@
 """Running the compiled search on all threads, a part at a time."""
 
-import heapq
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba.core import event
 
 from vnnkit.verifier.bounds.core import Core, Regions
-from vnnkit.verifier.problem import COMPILING, Referee
+from vnnkit.verifier.problem import COMPILING, Problem, SearchContext
+from vnnkit.verifier.results import Proved, Result
+from vnnkit.verifier.search.frontier import Expansion, Frontier, branch_and_bound
 from vnnkit.verifier.search.kernels.bounds import Part
 from vnnkit.verifier.search.kernels.explore import explore
-from vnnkit.verifier.threads import drain
 
 # In units of a small part, which takes a few microseconds.
 _FIRST_BUDGET, _BUDGET = 100.0, 2000.0
 _MOST_BYTES = 500_000_000
 _LOADING = threading.Lock()
-
-
-class _Queue:
-    """The largest part first, which finds solutions soonest or, while the parts take too much memory, the deepest."""
-
-    def __init__(self, referee: Referee) -> None:
-        self._referee = referee
-        self._heap: list[tuple[int, float, int, Part]] = []
-        self._overflow: list[Part] = []
-        self._bytes = 0
-        self._ticket = itertools.count()
-
-    def __len__(self) -> int:
-        return len(self._heap) + len(self._overflow)
-
-    def extend(self, parts: Iterable[Part]) -> None:
-        for part in parts:
-            if self._bytes > _MOST_BYTES:
-                self._overflow.append(part)
-            else:
-                self._bytes += _size(part)
-                heapq.heappush(self._heap, (part.depth, part.miss, next(self._ticket), part))
-        self._referee.report(np.nan, len(self))
-
-    def pop(self) -> Part:
-        if self._overflow:
-            return self._overflow.pop()
-        part = heapq.heappop(self._heap)[-1]
-        self._bytes -= _size(part)
-        return part
 
 
 def _size(part: Part) -> int:
@@ -80,32 +50,36 @@ def _whole(core: Core, regions: Regions) -> Part:
     used = core.matrix != 0
     end = np.where(used.any(axis=1), used.shape[1] - used[:, ::-1].argmax(axis=1), 0)
     layout = np.column_stack([used.argmax(axis=1), end, np.arange(len(end))]).astype(np.int64)
-    facts = np.column_stack([core.bias, core.slack, core.root.low, core.root.high])
-    limits = regions.high[core.neurons :]
-    limits = np.where(limits < core.root.high[core.neurons :], limits, np.inf)
-    boxes = [np.broadcast_to(side, (core.inputs, limits.shape[1])) for side in (regions.lower, regions.upper)]
+    facts = np.column_stack([core.bias, core.slack, core.root.row_lower, core.root.row_upper])
+    limits = regions.row_upper[core.neurons :]
+    limits = np.where(limits < core.root.row_upper[core.neurons :], limits, np.inf)
+    boxes = [
+        np.broadcast_to(side, (core.inputs, limits.shape[1])) for side in (regions.input_lower, regions.input_upper)
+    ]
     cases = np.ascontiguousarray(np.vstack([*boxes, limits]).T)
     return Part(core.matrix, facts, layout, cases, np.zeros(core.neurons, np.int8), 0, 0.0)
 
 
-def search_boxes(core: Core, regions: Regions, referee: Referee) -> None:
-    load(referee.notify)
+def search_boxes(problem: Problem, core: Core, context: SearchContext) -> Result:
+    load(context.notify)
     inputs, calls = core.inputs, itertools.count(1)
+    # The largest part comes first, which finds solutions soonest.
+    frontier = Frontier[Part](lambda part: (part.depth, part.miss), _size, _MOST_BYTES)
 
-    def step(part: Part) -> list[Part]:
+    def expand(part: Part) -> Expansion[Part]:
+        context.report(np.nan, len(frontier))
         budget = min(_BUDGET, _FIRST_BUDGET * next(calls))
         found, stuck, point, miss = explore(*part[:-1], inputs, budget)
         parts = [Part(*fields) for fields in found]
-        if miss <= 0:
-            referee.offer(core.whole(point[:, None]))
-        if stuck:
-            leaf, low, high = parts.pop(), core.root.low.copy(), core.root.high.copy()
-            low[: core.neurons][leaf.signs > 0] = np.maximum(low[: core.neurons][leaf.signs > 0], 0)
-            high[: core.neurons][leaf.signs < 0] = np.minimum(high[: core.neurons][leaf.signs < 0], 0)
-            lower, upper = leaf.cases[:, :inputs].min(axis=0), leaf.cases[:, inputs : 2 * inputs].max(axis=0)
-            referee.settle(core.leaf(Regions(lower[:, None], upper[:, None], low, high)))
-        return parts
+        if miss <= 0 and (offered := context.offer(core.with_fixed_inputs(point[:, None]))).is_final:
+            return Expansion(results=[offered])
+        if not stuck:
+            return Expansion(parts)
+        leaf, low, high = parts.pop(), core.root.row_lower.copy(), core.root.row_upper.copy()
+        low[: core.neurons][leaf.signs > 0] = np.maximum(low[: core.neurons][leaf.signs > 0], 0)
+        high[: core.neurons][leaf.signs < 0] = np.minimum(high[: core.neurons][leaf.signs < 0], 0)
+        lower, upper = leaf.cases[:, :inputs].min(axis=0), leaf.cases[:, inputs : 2 * inputs].max(axis=0)
+        return Expansion(parts, [context.settle(core.subdomain(Regions(lower[:, None], upper[:, None], low, high)))])
 
-    queue = _Queue(referee)
-    queue.extend([_whole(core, regions)])
-    drain(queue, step, referee)
+    frontier.extend([_whole(core, core.regions(problem))])
+    return branch_and_bound(frontier, expand, context, Proved.by("input splitting", problem.cases))
