@@ -61,7 +61,11 @@ def _add_train(parser: options.Parser) -> None:
     )
     start.add_argument("--network", metavar="MODEL", help="to start from")
     parser.add_argument(
-        "--target", dest="targets", action="append", metavar="COLUMN", help="by name or number (default: the last)"
+        "--target",
+        dest="targets",
+        action="append",
+        metavar="COLUMN",
+        help="by name or number (default: the column named label, class or target, or else the last)",
     )
     parser.add_argument("--checkpoint", metavar="FILE", help="written after each epoch, and resumed if it exists")
     parser.add_argument("--plot", metavar="FILE", help="a .png, .svg or .pdf of the losses")
@@ -145,6 +149,12 @@ def train(arguments: Arguments) -> int:
         output.print_json(done.to_json())
     else:
         output.say(f"wrote {arguments.output} after {plural(len(done.losses['training']), 'epoch')}")
+        if names := [f"`{name}`" for name in done.target_columns]:
+            output.say(
+                f"the target is the column {names[0]}"
+                if len(names) == 1
+                else f"the targets are the columns {', '.join(names)}"
+            )
         if done.classes:
             output.say(f"its outputs stand for {', '.join(done.classes)}")
         output.say(f"test {done.score}" + (f"; without the properties, {done.plain.score}" if done.plain else ""))

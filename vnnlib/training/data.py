@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vnnkit.diagnostics import error
+from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.files import PathLike, locate, open_archive, plain_name, read_bytes
 from vnnkit.query.tree import Array
 from vnnkit.tables import finite_numbers, read_array, read_numbers
@@ -33,15 +33,30 @@ DataLike = PathLike | tuple[ArrayLike, ArrayLike]
 
 @dataclass(frozen=True)
 class Data:
-    """A sample a row, in both. Where the targets were words, they are places in `classes`."""
+    """A sample a row, in both. Where the targets were words, they are places in `classes`.
+
+    For a table, `target_columns` names or numbers the columns that are learnt, and `lines` has each sample's line.
+    """
 
     inputs: Array
     targets: Array
     classes: Sequence[str] = ()
+    target_columns: Sequence[str] = ()
+    name: str = "<data>"
+    lines: Sequence[int] = ()
+
+    def error(self, sample: int, message: str) -> VnnkitError:
+        """A fault in one sample, with its line where the file has lines."""
+        if self.lines:
+            return error("bad-argument", message, self.name, line=self.lines[sample])
+        return error("bad-argument", f"in sample {sample}: {message}", self.name)
 
 
 def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> Data:
-    """In a table, `targets` names or numbers the columns to learn; by default, those after the first `width`."""
+    """In a table, `targets` names or numbers the columns to learn.
+
+    By default that is the column named `label`, `class` or `target`, or else those after the first `width`.
+    """
     name = "<data>" if isinstance(source, tuple) else str(source)
     if isinstance(source, tuple):
         inputs, wanted = (finite_numbers(np.asarray(each), name) for each in source)
@@ -52,12 +67,9 @@ def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> 
     else:
         return _table(source, targets, width)
     if not inputs.ndim or not wanted.ndim or len(inputs) != len(wanted):
-        raise error(
-            "bad-argument",
-            f"the inputs have the shape {list(inputs.shape)}, and the targets {list(wanted.shape)}",
-            name,
-        )
-    return Data(inputs[:, None] if inputs.ndim == 1 else inputs, wanted.reshape(len(wanted), -1))
+        message = f"the inputs have the shape {list(inputs.shape)}, and the targets {list(wanted.shape)}"
+        raise error("bad-argument", message, name)
+    return Data(inputs[:, None] if inputs.ndim == 1 else inputs, wanted.reshape(len(wanted), -1), name=name)
 
 
 def data_files(source: DataLike) -> tuple[Path, ...]:
@@ -68,26 +80,29 @@ def data_files(source: DataLike) -> tuple[Path, ...]:
 
 
 def _table(path: PathLike, targets: Sequence[str], width: int) -> Data:
-    table, header, words = read_numbers(path, allow_words=True)
-    count, names = table.shape[-1] if table.ndim == 2 else 0, [name.lower() for name in header]
-    columns = []
-    for target in map(str, targets):
-        if target.lower() not in names and not (re.fullmatch(r"-?\d{1,9}", target) and -count <= int(target) < count):
-            raise error(
-                "bad-argument", f"there is no column `{target}` among {', '.join(header) or f'0 to {count - 1}'}", path
-            )
-        columns.append(names.index(target.lower()) if target.lower() in names else int(target) % count)
-    columns = columns or list(range(width, count))
-    if stray := [column for column in words if [column] != columns]:
-        message = f"the column `{header[stray[0]] if header else stray[0]}` holds words, which only a single target may"
+    table = read_numbers(path, allow_words=True)
+    if targets:
+        columns = [table.column(target) for target in targets]
+    elif (named := table.label_column()) is not None:
+        columns = [named]
+    else:
+        columns = list(range(width, table.width))
+    if stray := [column for column in table.words if [column] != columns]:
+        message = f"the column `{table.column_name(stray[0])}` holds words, which only a single target may"
+        raise error("bad-argument", message, path, line=table.lines[0])
+    if len(set(columns)) < len(columns):
+        raise error("bad-argument", "a column is named twice among the targets", path)
+    if not 0 < len(columns) == table.width - width:
+        message = f"this table has {table.width} columns, and the network takes {width} inputs besides the targets"
         raise error("bad-argument", message, path)
-    if not 0 < len(columns) == count - width:
-        raise error(
-            "bad-argument",
-            f"this table has {count} columns, and the network takes {width} inputs besides the targets",
-            path,
-        )
-    return Data(np.delete(table, columns, axis=1), table[:, columns], words.get(columns[0], ()))
+    return Data(
+        inputs=np.delete(table.values, columns, axis=1),
+        targets=table.values[:, columns],
+        classes=table.words.get(columns[0], ()),
+        target_columns=[table.column_name(column) for column in columns],
+        name=table.name,
+        lines=table.lines,
+    )
 
 
 def _npz(path: PathLike) -> tuple[Array, Array]:

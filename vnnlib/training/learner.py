@@ -206,8 +206,7 @@ def _is_classification(data: Data, outputs: int, task: str) -> bool:
         return False
     if outputs < 2 or columns not in (1, outputs):
         raise error("bad-argument", "a classifier has an output for each class, and a column of labels or one-hot rows")
-    if columns == 1 and len(bad := data.targets[~np.isin(data.targets, np.arange(outputs))]):
-        raise error(
-            "bad-argument", f"with {outputs} outputs the classes are 0 to {outputs - 1}, and {bad[0]:g} is not one"
-        )
+    if columns == 1 and len(bad := np.flatnonzero(~np.isin(data.targets, np.arange(outputs)))):
+        label = data.targets[bad[0], 0]
+        raise data.error(bad[0], f"with {outputs} outputs the classes are 0 to {outputs - 1}, and {label:g} is not one")
     return True

@@ -68,7 +68,8 @@ class Training:
     """`score` is on the test split or, without one, on the data that there is.
 
     With properties, `verdicts` has the verifier's answer to each, and `plain` is the training before they came in.
-    Where the targets were words, `classes` has the word for each output.
+    Where the targets were words, `classes` has the word for each output. Where the data was a table, `target_columns`
+    names or numbers the columns that were learnt.
     """
 
     proto: "onnx.ModelProto" = field(repr=False)
@@ -78,6 +79,7 @@ class Training:
     verdicts: dict[str, str] = field(default_factory=dict)
     plain: "Training | None" = None
     classes: Sequence[str] = ()
+    target_columns: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
@@ -86,4 +88,5 @@ class Training:
     def to_json(self) -> dict[str, Any]:
         scores = {"test": asdict(self.score), "unconstrained": self.plain and asdict(self.plain.score)}
         details = {"losses": self.losses, "export_error": self.error, "classes": list(self.classes)}
+        details["target_columns"] = list(self.target_columns)
         return {"ok": self.ok, **scores, **details, "verdicts": self.verdicts}

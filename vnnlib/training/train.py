@@ -69,6 +69,7 @@ def train(
                     fit.losses,
                     exported.comparison.error,
                     classes=loaded.classes,
+                    target_columns=loaded.target_columns,
                     **more,
                 )
 
