@@ -16,7 +16,7 @@ from pathlib import Path
 from timing import VNNKIT, heading, row
 
 from vnnkit.conformance.benchmarks.benchmark import open_benchmark
-from vnnkit.conformance.running.processes import Family
+from vnnkit.conformance.processes import ProcessGroup
 from vnnkit.conformance.running.task import Task
 from vnnkit.witness.answers import answer_of, split_answer
 
@@ -30,8 +30,8 @@ def timed(command: list[str], task: Task) -> Timing:
     result = folder / "result.txt"
     result.unlink(missing_ok=True)
     words = [word.format(onnx=onnx, vnnlib=vnnlib, timeout=f"{task.seconds:g}", result=result) for word in command]
-    with Family(folder) as family:
-        ended = family.run(words, task.seconds + 5)
+    with ProcessGroup(folder) as group:
+        ended = group.run(words, task.seconds + 5)
     answer = answer_of(split_answer(result.read_bytes() if result.exists() else ended.output)[0] or "") or "error"
     return ("timeout" if ended.seconds > task.seconds + 1 else answer), ended.seconds
 

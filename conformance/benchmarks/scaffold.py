@@ -1,10 +1,8 @@
-"""`new`: a benchmark or a tool, ready to submit."""
+"""`new benchmark`: a benchmark, ready to submit."""
 
 import io
 import re
-import shlex
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +11,13 @@ from numpy.typing import ArrayLike
 from vnnkit import spec
 from vnnkit.conformance.benchmarks.benchmark import GENERATOR
 from vnnkit.conformance.benchmarks.properties import Ball, shaped
-from vnnkit.conformance.running.processes import Family
+from vnnkit.conformance.processes import ProcessGroup
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, check_new_folder, new_folder, plain_name, write_bytes, write_text
 from vnnkit.model.model import ModelLike, load_model
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
 _USUAL_COUNT = 50
-_INSTALL_OURSELVES = """\
-# Inside vnnkit's own repository, install that. Elsewhere, vnnkit must be on the PATH already.
-if grep -qs '^name = "vnnkit"' ../pyproject.toml; then
-    python3 -m venv .venv
-    .venv/bin/pip install --quiet ..
-fi
-PATH="$PWD/.venv/bin:$PATH" vnnkit compile"""
 
 
 def new_benchmark(
@@ -72,24 +63,8 @@ def new_benchmark(
         write_bytes(scratch / "regions.npz", packed.getvalue())
         write_bytes(scratch / GENERATOR, (_TEMPLATES / GENERATOR).read_bytes())
         write_text(scratch / "requirements.txt", f"numpy=={np.__version__}\n")
-        with Family(scratch) as family:
-            ended = family.run([sys.executable, GENERATOR, "0"], spec.competition("prepare-timeout"))
+        with ProcessGroup(scratch) as group:
+            ended = group.run([sys.executable, GENERATOR, "0"], spec.competition("prepare-timeout"))
         if ended.code != 0:
             raise error("generator", f"{GENERATOR} {ended.complaint()}", folder)
     return count
-
-
-def new_tool(folder: PathLike, solver: Sequence[str] = ("vnnkit",), install: str | None = None) -> None:
-    """The competition's three scripts around a program with the standard's `verify`. `install` is a command."""
-    if not solver:
-        raise error("bad-argument", "the solver's command is empty")
-    program = str(Path(solver[0]).absolute()) if "/" in solver[0] else solver[0]
-    command = shlex.join([program, *solver[1:]])
-    usual = _INSTALL_OURSELVES if command == "vnnkit" else f"{command} --name"
-    blanks = {"@SOLVER@": command, "@INSTALL@": install or usual}
-    with new_folder(folder) as scratch:
-        write_bytes(scratch / "adapter.py", (_TEMPLATES / "adapter.py").read_bytes())
-        for template in _TEMPLATES.glob("*.sh"):
-            text = re.sub("@[A-Z]+@", lambda blank: blanks[blank[0]], template.read_text(encoding="utf-8"))
-            write_text(scratch / template.name, text)
-            (scratch / template.name).chmod(0o755)

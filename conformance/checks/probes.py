@@ -11,7 +11,7 @@ from pathlib import Path
 from vnnkit import spec
 from vnnkit.conformance.benchmarks.benchmark import GENERATOR, INDEX, Benchmark, read_benchmark
 from vnnkit.conformance.benchmarks.loader import Loader
-from vnnkit.conformance.running.processes import Family
+from vnnkit.conformance.processes import ProcessGroup
 from vnnkit.diagnostics import Finding, VnnkitError, error
 from vnnkit.files import read_bytes
 
@@ -45,8 +45,8 @@ def _generate(root: Path, copy: Path, seed: int) -> bytes:
         raise error("generator", "there is no such file")
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(root, copy, ignore=shutil.ignore_patterns(".git", ".venv", INDEX), ignore_dangling_symlinks=True)
-    with Family(copy) as family:
-        ended = family.run([sys.executable, GENERATOR, str(seed)], spec.competition("prepare-timeout"))
+    with ProcessGroup(copy) as group:
+        ended = group.run([sys.executable, GENERATOR, str(seed)], spec.competition("prepare-timeout"))
     if ended.code != 0:
         raise error("generator", f"with the seed {seed}, it {ended.complaint()}")
     if not (copy / INDEX).exists():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vnnkit import spec
 from vnnkit.conformance.benchmarks.benchmark import Row
-from vnnkit.conformance.running.processes import Ended, Family
+from vnnkit.conformance.processes import Ended, ProcessGroup
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.task import Task
 from vnnkit.diagnostics import Finding, error
@@ -42,15 +42,15 @@ class Tool:
 
     def __init__(self, tool: str) -> None:
         self.path = find_tool(tool)
-        self._family: Family | None = None
+        self._group: ProcessGroup | None = None
 
     @property
     def has_scripts(self) -> bool:
         return self.path.name == RUN_SCRIPT
 
     def close(self) -> None:
-        if (family := self._family) is not None:
-            family.kill()
+        if (group := self._group) is not None:
+            group.kill()
 
     def decide(self, task: Task) -> Outcome:
         with task.unpacked(task.files()) as local:
@@ -66,15 +66,15 @@ class Tool:
             return self.ask(local.benchmark.folder, query, named, task.seconds)
 
     def ask(self, folder: Path, query: str, models: Mapping[str, str], seconds: float) -> Outcome:
-        with Family(folder) as self._family:
+        with ProcessGroup(folder) as self._group:
             if self.has_scripts:
-                return self._through_scripts(self._family, folder, Row(tuple(models.items()), query), seconds)
+                return self._through_scripts(self._group, folder, Row(tuple(models.items()), query), seconds)
             networks = [word for name, path in models.items() for word in ("--network", f"{name}={path}")]
             command = [str(self.path), "verify", query, *networks, "--timeout", f"{seconds:.15g}"]
-            ended = self._family.run(command, seconds + _GRACE_SECONDS)
+            ended = self._group.run(command, seconds + _GRACE_SECONDS)
             return _outcome(ended, ended.output, seconds)
 
-    def _through_scripts(self, family: Family, folder: Path, row: Row, seconds: float) -> Outcome:
+    def _through_scripts(self, group: ProcessGroup, folder: Path, row: Row, seconds: float) -> Outcome:
         def script(path: Path, *more: str) -> list[str]:
             return [
                 *["bash"] * (not os.access(path, os.X_OK)),
@@ -88,13 +88,13 @@ class Tool:
 
         prepared, result = Ended(0, 0.0, b"", b""), folder / "out.txt"
         if (prepare := self.path.with_name(PREPARE_SCRIPT)).exists():
-            prepared = family.run(script(prepare), spec.competition("prepare-timeout"))
+            prepared = group.run(script(prepare), spec.competition("prepare-timeout"))
         if prepared.code != 0:
             hint = "in the competition, this would skip the rest of the benchmark"
             finding = Finding("tool-failure", f"{PREPARE_SCRIPT} {prepared.complaint()}", hint=hint)
             return Outcome("error", 0.0, prepared.seconds, None, (finding,), prepared.log)
-        ended = family.run(script(self.path, result.name, f"{seconds:.15g}"), seconds + _GRACE_SECONDS)
-        family.kill()
+        ended = group.run(script(self.path, result.name, f"{seconds:.15g}"), seconds + _GRACE_SECONDS)
+        group.kill()
         outcome = _outcome(ended, read_bytes(result) if result.is_file() else b"", seconds)
         return replace(outcome, preparation=prepared.seconds, log=prepared.log + ended.log)
 

@@ -139,7 +139,7 @@ def new_benchmark(arguments: Arguments) -> int:
 
 def new_tool(arguments: Arguments) -> int:
     """Write the competition's three scripts around a solver."""
-    from vnnkit.conformance.benchmarks.scaffold import new_tool
+    from vnnkit.conformance.running.entry import new_tool
 
     try:
         solver = shlex.split(arguments.solver)

@@ -66,7 +66,8 @@ def _add_property(parser: options.Parser) -> None:
 
 def convert(arguments: Arguments) -> int:
     """Convert a model to compliant ONNX or back, a query to another version, or a benchmark to its published form."""
-    from vnnkit.conformance.convert import Translation, convert, converter_for
+    from vnnkit.conformance.convert import convert, converter_for
+    from vnnkit.conformance.translate import Translation
 
     settings = options.given(arguments, *_READING, *_CONVERTING)
     if networks := options.networks(arguments):
@@ -110,7 +111,7 @@ def compare(arguments: Arguments) -> int:
 def make_property(arguments: Arguments) -> int:
     """Write a property for a box, or for robustness around a sample."""
     from vnnkit.conformance.benchmarks.properties import make_property
-    from vnnkit.conformance.convert import convert_query
+    from vnnkit.conformance.translate import convert_query
     from vnnkit.model.load import model_files
     from vnnkit.tables import read_numbers
 

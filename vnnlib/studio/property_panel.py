@@ -9,7 +9,7 @@ import numpy as np
 from nicegui import ui
 
 from vnnkit.conformance.benchmarks.properties import Ball, make_property
-from vnnkit.conformance.convert import convert_query
+from vnnkit.conformance.translate import convert_query
 from vnnkit.diagnostics import error
 from vnnkit.studio.claim import Claim, Inequality, number
 from vnnkit.studio.session import Session

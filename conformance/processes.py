@@ -38,7 +38,7 @@ class Ended:
         )[:300]
 
 
-class Family:
+class ProcessGroup:
     """Programs started in one folder. On leaving, all that they started is killed, even in a session of its own."""
 
     def __init__(self, folder: Path) -> None:
