@@ -5,17 +5,10 @@ from collections.abc import Mapping
 
 import onnx
 
+from vnnkit.model.attributes import attributes_of
 from vnnkit.model.model import Array, Model
-from vnnkit.model.nodes import RESHAPES, attributes_of
-
-
-def varying(model: Model) -> set[str]:
-    """The tensors that depend on the values of the inputs."""
-    names = {port.name for port in model.inputs}
-    for node in model.proto.graph.node:
-        if node.op_type not in ("Shape", "Size") and names.intersection(node.input):
-            names.update(node.output)
-    return names
+from vnnkit.model.nodes import RESHAPES
+from vnnkit.model.walk import varying
 
 
 def _with_nodes(model: Model, nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto]) -> Model:

@@ -8,17 +8,18 @@ import onnx
 
 import vnnkit
 from vnnkit import spec
-from vnnkit.converters.rewrite.patterns import varying, with_branch_taken, with_lrn
+from vnnkit.converters.rewrite.patterns import with_branch_taken, with_lrn
 from vnnkit.converters.rewrite.rules import RULES, Call
 from vnnkit.converters.rewrite.writer import Tensor, Value, Writer
 from vnnkit.converters.source import port_for, with_weights
 from vnnkit.diagnostics import Finding, VnnkitError, error, past_limit
-from vnnkit.model.load import node_label
 from vnnkit.model.model import Array, Model
-from vnnkit.model.nodes import UnsupportedError, is_pure, needed_nodes
+from vnnkit.model.nodes import NodeCall, UnsupportedError
+from vnnkit.model.walk import needed_nodes, varying, walk
 
 USUAL_OPSET, OPSETS = 13, range(9, 22)
 _OLDEST_SOURCE = 7
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "MatMul", "Neg", "Abs", "ReduceMean", "ReduceSum")
 
 
 def rewrite(
@@ -68,16 +69,20 @@ def _working_type(model: Model, examples: Mapping[str, Array]) -> np.dtype[Any]:
 
 
 def _walk(model: Model, examples: Mapping[str, Array], write: Writer, inputs: Mapping[str, Tensor]) -> list[Tensor]:
-    wanted, findings = [port.name for port in model.outputs], []
-    values: dict[str, Value] = {name: examples[name] for name in (*model.initializers, *model.fed)} | dict(inputs)
-    for node in needed_nodes(model, wanted):
-        try:
-            results = _rewritten(node, model, values, examples, write)
-        except UnsupportedError as fault:
-            message = f"the VNN-LIB table cannot express {node.op_type}" + f" with {fault}" * bool(fault.args)
-            findings.append(Finding("unconvertible", message, model.name, node=node_label(node)))
-            results = [Tensor.of(name, np.shape(examples.get(name, 0))) for name in node.output]
-        values |= dict(zip(node.output, results, strict=False))
+    def rewritten(call: NodeCall[Tensor]) -> Value | list[Value]:
+        if call.node.op_type not in RULES:
+            raise UnsupportedError
+        if call.dtype.kind != "f" and call.node.op_type in _ARITHMETIC:
+            raise UnsupportedError("integers")
+        return RULES[call.node.op_type](Call(*call.parts(), write))
+
+    wanted = [port.name for port in model.outputs]
+    walked = walk(model, examples, inputs, wanted, rewritten, Tensor.of)
+    values = walked.values
+    findings = [
+        Finding("unconvertible", f"the VNN-LIB table cannot express {what}", model.name, node=node)
+        for node, what in walked.refusals
+    ]
     for name in wanted:
         if not isinstance(values.get(name), Tensor):
             findings.append(
@@ -88,35 +93,6 @@ def _walk(model: Model, examples: Mapping[str, Array], write: Writer, inputs: Ma
     if findings:
         raise VnnkitError(*findings)
     return [write.plain(value) for name in wanted if isinstance(value := values[name], Tensor)]
-
-
-def _rewritten(
-    node: onnx.NodeProto, model: Model, values: Mapping[str, Value], examples: Mapping[str, Array], write: Writer
-) -> list[Value]:
-    if not is_pure(node):
-        raise UnsupportedError
-    if missing := [name for name in node.input if name and name not in values]:
-        raise UnsupportedError(f"the operand `{missing[0]}`")
-    operands = [values[name] if name else None for name in node.input]
-    if not any(isinstance(operand, Tensor) for operand in operands) and node.op_type != "Dropout":
-        return [examples[name] for name in node.output if name]
-    example = examples[node.output[0]]
-    if node.op_type not in RULES:
-        raise UnsupportedError
-    if example.dtype.kind != "f" and node.op_type in (
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "MatMul",
-        "Neg",
-        "Abs",
-        "ReduceMean",
-        "ReduceSum",
-    ):
-        raise UnsupportedError("integers")
-    results = RULES[node.op_type](Call(node, model, operands, list(map(examples.get, node.input)), example, write))
-    return results if isinstance(results, list) else [results]
 
 
 def _assembled(write: Writer, inputs: list[Tensor], outputs: list[Tensor], name: str) -> Model:

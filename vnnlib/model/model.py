@@ -98,6 +98,11 @@ class Model:
     def opset(self) -> int:
         return max((entry.version for entry in self.proto.opset_import if entry.domain in ("", "ai.onnx")), default=1)
 
+    def opset_of(self, domain: str) -> int:
+        if domain in ("", "ai.onnx"):
+            return self.opset
+        return max((entry.version for entry in self.proto.opset_import if entry.domain == domain), default=1)
+
     @cached_property
     def weight_faults(self) -> list[Finding]:
         return list(_weight_faults(self))

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from graphlib import TopologicalSorter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import onnx
 
+from vnnkit.model.attributes import attribute_defaults, attributes_of
 from vnnkit.model.model import Array, Model
 
 V = TypeVar("V")
@@ -20,37 +20,11 @@ MOVES = (
     *("DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Pad", "Resize"),
     *("Slice", "SpaceToDepth", "Split", "Tile", "Upsample"),
 )
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_PADS_DIFFER = "which onnxruntime pads otherwise than ONNX specifies"
 
 
 class UnsupportedError(Exception):
     """Says what about a valid node cannot be handled."""
-
-
-def needed_nodes(model: Model, wanted: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes that these tensors depend on, each after its operands."""
-    nodes = model.proto.graph.node
-    writers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
-    before: dict[int, list[int]] = {}
-    stack = [writers[name] for name in wanted if name in writers]
-    while stack:
-        if (place := stack.pop()) not in before:
-            before[place] = [writers[name] for name in nodes[place].input if name in writers]
-            stack += before[place]
-    return [nodes[place] for place in TopologicalSorter(before).static_order()]
-
-
-def is_pure(node: onnx.NodeProto) -> bool:
-    """Whether it is a standard operator whose results depend on its operands alone."""
-    has_graph = any(attribute.HasField("g") or attribute.graphs for attribute in node.attribute)
-    return not has_graph and node.domain in ("", "ai.onnx") and not node.op_type.startswith(_RANDOM)
-
-
-def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    return {
-        name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in values.items()
-    }
 
 
 @dataclass(frozen=True)
@@ -66,13 +40,21 @@ class NodeCall(Generic[V]):
     examples: list[Array | None]
     example: Array
 
+    def parts(self) -> list[Any]:
+        """The fields above, from which to make a subclass that has more."""
+        return [getattr(self, each.name) for each in fields(NodeCall)]
+
     @cached_property
     def attributes(self) -> dict[str, Any]:
+        """Those that the node states."""
         return attributes_of(self.node)
 
-    def attribute(self, name: str, default: Any = None) -> Any:
-        """ONNX holds a float attribute as a float32, and so its default too."""
-        return self.attributes.get(name, float(np.float32(default)) if isinstance(default, float) else default)
+    def attribute(self, name: str, absent: Any = None) -> Any:
+        """Its value, else ONNX's default for it, else `absent`."""
+        if name in self.attributes:
+            return self.attributes[name]
+        opset = self.model.opset_of(self.node.domain)
+        return attribute_defaults(self.node.op_type, opset, self.node.domain).get(name, absent)
 
     def given(self, place: int) -> bool:
         return place < len(self.operands) and self.operands[place] is not None
@@ -102,44 +84,49 @@ class NodeCall(Generic[V]):
         """The strides, dilations and pads of a window, with `auto_pad` worked out."""
         image, output, rank = self.shape_of(0)[2:], self.shape[2:], len(kernel)
         strides, dilations = (tuple(self.attribute(name) or [1] * rank) for name in ("strides", "dilations"))
-        mode = self.attribute("auto_pad", "NOTSET")
-        pads = (mode == "NOTSET" and self.attribute("pads")) or [0] * 2 * rank
-        if mode.startswith("SAME"):
+        mode, pads = self.attribute("auto_pad", "NOTSET"), [0] * 2 * rank
+        if mode == "NOTSET":
+            pads = self.attribute("pads") or pads
+        elif mode.startswith("SAME"):
             if self.node.op_type != "Conv" and max(dilations) > 1:
-                raise UnsupportedError(f"{mode} and dilations, which onnxruntime pads otherwise than ONNX specifies")
-            axes = zip(image, kernel, strides, dilations, output, strict=True)
-            needed = [max(0, (out - 1) * s + (k - 1) * d + 1 - size) for size, k, s, d, out in axes]
-            pads = [(total + (mode == "SAME_LOWER")) // 2 for total in needed]
-            pads += [total - before for total, before in zip(needed, pads, strict=True)]
+                raise UnsupportedError(f"{mode} and dilations, {_PADS_DIFFER}")
+            for axis in range(rank):
+                covered = (output[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1
+                pads[axis], pads[rank + axis] = _same_padding(mode, covered - image[axis])
         return strides, dilations, list(pads)
 
     def reduced_axes(self) -> list[int]:
-        rank, axes = len(self.shape_of(0)), self.constant(1).tolist() if self.given(1) else self.attribute("axes")
+        rank = len(self.shape_of(0))
         if self.node.op_type.startswith("Global"):
             return list(range(2, rank))
-        return sorted({axis % rank for axis in axes or range(0 if self.attribute("noop_with_empty_axes", 0) else rank)})
+        axes = self.constant(1).ravel().tolist() if self.given(1) else self.attribute("axes")
+        if not axes:
+            return [] if self.attribute("noop_with_empty_axes") else list(range(rank))
+        return sorted({axis % rank for axis in axes})
 
     def softmax_axes(self) -> list[int]:
-        rank, is_modern = len(self.shape), self.model.opset >= 13
-        axis = self.attribute("axis", -1 if is_modern else 1) % rank
-        return [axis] if is_modern else list(range(axis, rank))
+        """Before opset 13, a softmax runs over its axis and all later ones together."""
+        rank = len(self.shape)
+        axis = self.attribute("axis") % rank
+        return [axis] if self.model.opset >= 13 else list(range(axis, rank))
 
     def clip_limits(self) -> list[V | Array | None]:
-        """Exporters write the largest float for no limit, and subtracting that would lose the other operand."""
-        limits: list[V | Array | None] = []
-        for place, name, sign in ((1, "min", -1), (2, "max", 1)):
-            limit = self[place] if self.given(place) else np.array(self.attribute(name, math.nan))
-            is_absent = (
-                isinstance(limit, np.ndarray) and not (sign * limit.astype(float) < np.finfo(np.float32).max).all()
-            )
-            limits.append(None if is_absent else limit)
-        return limits
+        """The lower and the upper limit. The end of the type's range, which exporters write for no limit, is None."""
+        ends = np.finfo(self.dtype) if self.dtype.kind == "f" else np.iinfo(self.dtype)
+        low, high = (
+            self[place] if self.given(place) else np.array(self.attribute(name, end))
+            for place, name, end in ((1, "min", ends.min), (2, "max", ends.max))
+        )
+        return [
+            None if isinstance(low, np.ndarray) and not (low > ends.min).all() else low,
+            None if isinstance(high, np.ndarray) and not (high < ends.max).all() else high,
+        ]
 
     def refuse_training(self) -> None:
         if self.node.op_type == "Dropout":
             training = self.given(2) and bool(self.constant(2).any())
         else:
-            training = self.attribute("training_mode", 0) or len([name for name in self.node.output if name]) > 1
+            training = self.attribute("training_mode") or len([name for name in self.node.output if name]) > 1
         if training:
             raise UnsupportedError("training mode")
 
@@ -153,7 +140,7 @@ class NodeCall(Generic[V]):
         """For a node that only moves elements: onnxruntime's results on their positions, counted from 1."""
         kind, node = self.node.op_type, onnx.NodeProto()
         if kind in ("Resize", "Upsample") and (
-            self.attribute("mode", "nearest") != "nearest" or self.attribute("extrapolation_value")
+            self.attribute("mode") != "nearest" or self.attribute("extrapolation_value")
         ):
             raise UnsupportedError("a mode other than nearest")
         node.CopyFrom(self.node)
@@ -169,3 +156,12 @@ class NodeCall(Generic[V]):
             for place in range(len(data), len(self.operands))
         ]
         return [result.astype(np.int64) for result in self.model.run_node(node, [*data, *others])]
+
+
+def _same_padding(mode: str, needed: int) -> tuple[int, int]:
+    """The pads before and after an axis. `needed` is negative where a wide stride leaves the last cells unread."""
+    before = math.trunc((needed + 1) / 2 if mode == "SAME_LOWER" else needed / 2)
+    if before < 0:
+        # onnxruntime then skips the first cells, and ONNX does not.
+        raise UnsupportedError(f"{mode} and a stride past the kernel, {_PADS_DIFFER}")
+    return before, max(needed - before, 0)

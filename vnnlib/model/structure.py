@@ -4,6 +4,7 @@ from collections import Counter
 
 import onnx
 
+from vnnkit.model.attributes import attribute_defaults, attributes_of
 from vnnkit.model.model import Model
 
 
@@ -26,18 +27,17 @@ def _signature(model: Model, classes: dict[object, int]) -> object:
             known[node.output[0]] = class_of(tuple(node.attribute[0].t.dims))
             continue
         operands = tuple(known.get(name) for name in node.input)
-        settings = frozenset((a.name, repr(onnx.helper.get_attribute_value(a))) for a in _settings(model, node))
+        settings = _settings(model, node)
         for position, name in enumerate(node.output):
             known[name] = class_of((node.op_type, settings, operands, position))
             used.append(known[name])
     return Counter(used), [known.get(port.name) for port in model.outputs]
 
 
-def _settings(model: Model, node: onnx.NodeProto) -> list[onnx.AttributeProto]:
-    """The attributes that differ from their defaults."""
-    if not onnx.defs.has(node.op_type, model.opset, node.domain):
-        return list(node.attribute)
-    defaults = onnx.defs.get_schema(node.op_type, model.opset, node.domain).attributes
-    return [
-        a for a in node.attribute if a.name != "to" and (a.name not in defaults or a != defaults[a.name].default_value)
-    ]
+def _settings(model: Model, node: onnx.NodeProto) -> frozenset[tuple[str, str]]:
+    """Those that differ from their defaults, without the target of a Cast, which is an element type."""
+    attributes = attributes_of(node)
+    defaults = attribute_defaults(node.op_type, model.opset_of(node.domain), node.domain)
+    return frozenset(
+        (name, repr(value)) for name, value in attributes.items() if name != "to" and value != defaults.get(name)
+    )

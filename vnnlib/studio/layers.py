@@ -11,8 +11,8 @@ from onnx import helper
 
 from vnnkit import spec
 from vnnkit.diagnostics import error, past_limit
+from vnnkit.model.attributes import attributes_of
 from vnnkit.model.model import Array
-from vnnkit.model.nodes import attributes_of
 
 Shape = tuple[int, ...]
 

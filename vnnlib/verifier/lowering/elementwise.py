@@ -74,13 +74,13 @@ def _kernel(activation: Activation, monotone: bool = False, absolute: float = AL
 
 
 def _elu(call: Call) -> View:
-    alpha = call.attribute("alpha", 1.0)
+    alpha = call.attribute("alpha")
     return call.disturbed(call.build.activate(activations.elu(alpha), call[0]), ALLOWANCE, ALLOWANCE * abs(alpha))
 
 
 def _celu(call: Call) -> View:
     """`max(0, x) + min(0, alpha * (exp(x / alpha) - 1))`."""
-    build, alpha = call.build, call.attribute("alpha", 1.0)
+    build, alpha = call.build, call.attribute("alpha")
     if alpha <= 0:
         raise UnsupportedError("an alpha that is not positive")
     unit = build.activate(activations.elu(1.0), build.combine((1, call[0]), divisor=alpha))
@@ -106,7 +106,7 @@ def _capped(call: Call, value: Value, limit: Value) -> View:
 
 
 def _hard_sigmoid(call: Call) -> View:
-    line = call.build.combine((call.attribute("alpha", 0.2), call[0]), (1, np.array(call.attribute("beta", 0.5))))
+    line = call.build.combine((call.attribute("alpha"), call[0]), (1, np.array(call.attribute("beta"))))
     return _capped(call, call.build.activate(RELU, call.rounded(line, 2)), _ONE)
 
 
@@ -159,7 +159,7 @@ OPERATORS: dict[str, Lower] = {
     "Greater": lambda call: _exceeds(call, call[0], call[1]),
     "GreaterOrEqual": lambda call: _not(call, _exceeds(call, call[1], call[0])),
     "HardSigmoid": _hard_sigmoid,
-    "LeakyRelu": lambda call: _leaky(call, np.array(call.attribute("alpha", 0.01))),
+    "LeakyRelu": lambda call: _leaky(call, np.array(call.attribute("alpha"))),
     "Less": lambda call: _exceeds(call, call[1], call[0]),
     "LessOrEqual": lambda call: _not(call, _exceeds(call, call[0], call[1])),
     "Log": _kernel(LOG),

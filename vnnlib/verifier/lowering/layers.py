@@ -64,11 +64,11 @@ def _matmul(call: Call) -> View:
 
 def _gemm(call: Call) -> View:
     left, right = (
-        _swapped(call[at]) if call.attribute(flag, 0) else call[at] for at, flag in enumerate(["transA", "transB"])
+        _swapped(call[at]) if call.attribute(flag) else call[at] for at, flag in enumerate(["transA", "transB"])
     )
-    terms: list[tuple[float, Value]] = [(call.attribute("alpha", 1.0), _matrix_product(call, left, right))]
+    terms: list[tuple[float, Value]] = [(call.attribute("alpha"), _matrix_product(call, left, right))]
     if call.given(2):
-        terms.append((call.attribute("beta", 1.0), call[2]))
+        terms.append((call.attribute("beta"), call[2]))
     return call.rounded(call.build.combine(*terms), 3)
 
 
@@ -82,7 +82,7 @@ def _window(call: Call, kernel: tuple[int, ...]) -> tuple[Window, tuple[int, ...
 
 
 def _conv(call: Call) -> View:
-    weights, groups = exactly(call.constant(1)), call.attribute("group", 1)
+    weights, groups = exactly(call.constant(1)), call.attribute("group")
     window, _ = _window(call, weights.shape[2:])
     return convolved(call, Convolution(weights.reshape(groups, len(weights) // groups, -1), window, call.shape[0]))
 
@@ -114,7 +114,7 @@ def _cells(call: Call) -> tuple[View, Array, Array]:
 
 def _average_pool(call: Call) -> View:
     cells, inside, padded = _cells(call)
-    counts = (padded if call.attribute("count_include_pad", 0) else inside).sum(axis=-1)
+    counts = (padded if call.attribute("count_include_pad") else inside).sum(axis=-1)
     return call.rounded(call.build.total(cells, inside, counts), cells.shape[-1] + 2)
 
 
@@ -182,14 +182,14 @@ def _batch_normalisation(call: Call) -> list[Value]:
     build, rank = call.build, len(call.shape)
     stored = (exactly(call.constant(place)) for place in range(1, 5))
     scale, shift, mean, variance = (each.reshape(*each.shape, *[1] * (rank - 1 - each.ndim)) for each in stored)
-    factor = scale / np.sqrt(variance + call.attribute("epsilon", 1e-5))
+    factor = scale / np.sqrt(variance + call.attribute("epsilon"))
     scaled = build.combine((factor, call[0]), (-factor, mean), (1, shift))
     return [build.inexact(call.rounded(scaled, _FUSION_STEPS))]
 
 
 def _local_response_normalisation(call: Call) -> View:
     build, size, channels = call.build, call.attribute("size"), call.shape[1]
-    alpha, beta, bias = call.attribute("alpha", 1e-4), call.attribute("beta", 0.75), call.attribute("bias", 1.0)
+    alpha, beta, bias = call.attribute("alpha"), call.attribute("beta"), call.attribute("bias")
     neighbours = np.arange(channels)[:, None] + np.arange(size) - (size - 1) // 2
     inside = ((neighbours >= 0) & (neighbours < channels))[:, None]
     squares = build.activate(SQUARE, call[0]).reshape([call.shape[0], channels, -1])
