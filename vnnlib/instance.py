@@ -13,6 +13,7 @@ from vnnkit.diagnostics import Finding, VnnkitError, errors, past_limit, tolerat
 from vnnkit.files import PathLike
 from vnnkit.model.model import Array, Model, ModelLike, Port, load_model
 from vnnkit.model.structure import isomorphic
+from vnnkit.query.helpers import without_helpers
 from vnnkit.query.query import Query
 from vnnkit.query.reading.read import as_query
 from vnnkit.query.transform import redeclared, unsafe_region
@@ -87,6 +88,8 @@ def assign_models(query: Query, networks: Mapping[str, T]) -> dict[str, T]:
 def bind(query: Query, models: Mapping[str, Model]) -> tuple[Instance | None, list[Finding]]:
     """The instance, unless the findings leave the binding in doubt."""
     every = {network.name: models[network.equal_to or network.name] for network in query.networks}
+    if query.generation == 1:
+        query = _without_helpers(query, every[query.networks[0].name])
     binder = _Binder(query)
     try:
         networks = [binder.network(network, every[network.name]) for network in query.networks]
@@ -99,6 +102,15 @@ def bind(query: Query, models: Mapping[str, Model]) -> tuple[Instance | None, li
     if any(not spec.rules()[finding.code].departure for finding in errors(binder.findings)):
         return None, binder.findings
     return Instance(redeclared(query, networks), every, binder.links), binder.findings
+
+
+def _without_helpers(query: Query, model: Model) -> Query:
+    """Variables beside the model's inputs and an output are helpers, if the assertions give each of them a value."""
+    names = {tensor.name for tensor in query.tensors}
+    strangers = names - {"X", "Y", *model.node_outputs, *(port.name for port in model.inputs)}
+    if not strangers or len(names - strangers) <= len(model.inputs):
+        return query
+    return without_helpers(query, strangers) or query
 
 
 class _Binder:

@@ -98,6 +98,9 @@ class Elements:
     def __neg__(self) -> Elements:
         return Elements(_each(lambda term: Arithmetic("-", (term,)), self._terms()))
 
+    def __abs__(self) -> Elements:
+        return Elements(_each(tree.absolute, self._terms()))
+
     def sum(self) -> Elements:
         terms = tuple(self._terms().ravel())
         return Elements(np.array(terms[0] if len(terms) == 1 else Arithmetic("+", terms), object))

@@ -173,6 +173,8 @@ class Evaluation:
 
 
 def _calculate(symbol: str, operands: list[Any]) -> Any:
+    if symbol == "abs":
+        return abs(operands[0])
     if symbol == "-":
         return -operands[0] if len(operands) == 1 else operands[0] - sum(operands[1:])
     return sum(operands) if symbol == "+" else math.prod(operands)

@@ -27,6 +27,7 @@ from vnnkit.query.tree import (
     Variable,
     children,
     fold,
+    is_absolute,
     walk,
 )
 
@@ -87,7 +88,14 @@ class Printer:
         root = And(self._query.assertions)
         ceiling = sum(len(children(node)) for node in walk([root])) + spec.limit("expansion")
         sizes: dict[Node, int] = {}
-        if fold(root, lambda _, parts: min(1 + sum(parts), ceiling + 1), done=sizes) > ceiling:
+
+        def size(node: Node, parts: list[int]) -> int:
+            if is_absolute(node) and self._query.generation == 2:
+                raise self._query.source.error("untranslatable", None, "2.x cannot say an absolute value", "write 1.0")
+            copies = 3 if is_absolute(node) else 1
+            return min(1 + copies * sum(parts), ceiling + 1)
+
+        if fold(root, size, done=sizes) > ceiling:
             raise past_limit("expansion", self._query.source.name)
 
     def _alternatives(self, formula: Or | Table) -> Iterator[str]:
@@ -106,6 +114,10 @@ class Printer:
             node = stack.pop()
             if isinstance(node, str):
                 pieces.append(node)
+            elif is_absolute(node):
+                # SMT-LIB has `abs` only for integers.
+                [term] = children(node)
+                stack += ("))", term, " (- ", term, " 0.0) ", term, "(ite (>= ")
             elif isinstance(node, Arithmetic | Compare | And | Or) and children(node):
                 pieces.append(f"({self._head(node)}")
                 stack.append(")")

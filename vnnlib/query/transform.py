@@ -1,6 +1,6 @@
 """Queries made from queries: negation, the unsafe twin of a safe region, and new numberings of variables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from vnnkit.query.tree import (
     Node,
     Or,
     Table,
+    Term,
     Variable,
     all_of,
     conjuncts,
@@ -85,11 +86,29 @@ def substituted(query: Query, mapping: Array) -> Query:
             return Variable(int(mapping[node.index]))
         if isinstance(node, Table):
             return replace(node, left=mapping[node.left], right=np.where(node.right < 0, -1, mapping[node.right]))
-        if isinstance(node, Compare):
-            return replace(node, left=parts[0], right=parts[1])
-        if isinstance(node, Arithmetic):
-            return Arithmetic(node.operator, tuple(parts))
-        return replace(node, operands=tuple(parts)) if isinstance(node, And | Or) else node
+        return _rebuilt(node, parts)
 
     done: dict[Node, Any] = {}
     return replace(query, assertions=tuple(fold(formula, combine, done=done) for formula in query.assertions))
+
+
+def replaced(
+    formulas: Sequence[Formula], values: Mapping[int, Term], opens: Callable[[Table], bool] = lambda _: False
+) -> list[Formula]:
+    """The formulas with terms for some variables. Tables stay as they are, unless `opens` has them written out."""
+
+    def combine(node: Node, parts: list[Any]) -> Node:
+        if isinstance(node, Variable):
+            return values.get(node.index, node)
+        if isinstance(node, Table):
+            return node.expanded() if opens(node) else node
+        return _rebuilt(node, parts)
+
+    done: dict[Node, Any] = {}
+    return [fold(formula, combine, done=done) for formula in formulas]
+
+
+def _rebuilt(node: Node, parts: list[Any]) -> Node:
+    if isinstance(node, Compare):
+        return replace(node, left=parts[0], right=parts[1])
+    return replace(node, operands=tuple(parts)) if isinstance(node, Arithmetic | And | Or) else node

@@ -43,7 +43,7 @@ class Variable:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Arithmetic:
-    """`+`, `*` or `-`, from left to right. With one operand, `-` negates."""
+    """`+`, `*` or `-`, from left to right, or `abs` of one operand. With one operand, `-` negates."""
 
     operator: str
     operands: tuple[Term, ...]
@@ -127,6 +127,20 @@ def all_of(formulas: Iterable[Formula], at: int | None = None) -> Formula:
 def any_of(formulas: Iterable[Formula], at: int | None = None) -> Formula:
     operands = tuple(formulas)
     return operands[0] if len(operands) == 1 else Or(operands, at)
+
+
+def absolute(term: Term) -> Term:
+    return Number(abs(term.value)) if isinstance(term, Number) else Arithmetic("abs", (term,))
+
+
+def extreme_of(a: Term, b: Term, larger: bool) -> Term:
+    """`(a + b + |a - b|) / 2` is the larger of the two, and `(a + b - |a - b|) / 2` the smaller."""
+    twice = Arithmetic("+" if larger else "-", (Arithmetic("+", (a, b)), absolute(Arithmetic("-", (a, b)))))
+    return Arithmetic("*", (Number(Fraction(1, 2)), twice))
+
+
+def is_absolute(node: Node) -> bool:
+    return isinstance(node, Arithmetic) and node.operator == "abs"
 
 
 def children(node: Node) -> Sequence[Node]:

@@ -31,7 +31,7 @@ from vnnkit.verifier.control import Control
 from vnnkit.verifier.lowering.encoding import Cases
 from vnnkit.verifier.lowering.variables import Variables, type_of
 from vnnkit.verifier.network.activations import RELU, SQUARE, STEP, TRUNCATE
-from vnnkit.verifier.network.graph import Affine, Node, Unary, ancestors
+from vnnkit.verifier.network.graph import Affine, Node, Product, Unary, ancestors
 from vnnkit.verifier.problem import Subdomain
 
 _MOST_PRODUCTS = 20_000_000
@@ -147,8 +147,20 @@ class _ExactNetwork:
                     raise _InexactError
                 if np.isfinite(node.noise.ceiling) and not np.isfinite(self._ranges[node].slack).all():
                     raise _InexactError
-                self._matrices[node] = self._affine(node) if isinstance(node, Affine) else self._unary(node)  # type: ignore[arg-type]
+                self._matrices[node] = self._matrix(node)
         return self._term(self._matrices[view.node][view.index[0]])
+
+    def _matrix(self, node: Node) -> Array:
+        if isinstance(node, Product):
+            return self._product(node)
+        return self._affine(node) if isinstance(node, Affine) else self._unary(node)  # type: ignore[arg-type]
+
+    def _product(self, node: Product) -> Array:
+        self._afford(node.size * (len(self._generators) + node.size))
+        matrix = np.eye(node.size, len(self._generators) + node.size, len(self._generators), dtype=int).astype(object)
+        factors = zip(self._matrices[node.left], self._matrices[node.right], strict=True)
+        self._generators += [self._term(left) * self._term(right) for left, right in factors]
+        return matrix
 
     def _term(self, row: Array) -> Any:
         terms = [self.smt.number(factor) * each for factor, each in zip(row, self._generators, strict=False) if factor]

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from vnnkit.verifier.network.domain import NormBall
 from vnnkit.verifier.network.graph import Graph, Node
 from vnnkit.verifier.network.rounding import Array, gamma, size_of
 from vnnkit.verifier.results import Found, Open, Result
@@ -27,7 +28,7 @@ class Problem:
 
     `lower` and `upper` are (inputs, boxes), and `limits` is (outputs, cases). `cases` has the number by which a proof
     names each case. A limit may lie one float below a strict bound: a proof either compares it with one float, or pads
-    it by more than that.
+    it by more than that. If there is a `ball`, only inputs within it matter.
     """
 
     graph: Graph
@@ -36,6 +37,7 @@ class Problem:
     box_of: Array
     limits: Array
     cases: Array
+    ball: NormBall | None = None
 
     def __len__(self) -> int:
         return len(self.box_of)

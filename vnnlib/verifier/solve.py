@@ -13,6 +13,7 @@ from vnnkit.query.tree import Array, Formula
 from vnnkit.verifier.candidates import CandidateChecker
 from vnnkit.verifier.clauses import Decision, search_clauses
 from vnnkit.verifier.control import Control
+from vnnkit.verifier.lowering.balls import ball_of
 from vnnkit.verifier.lowering.comparison import compare_with_runtime, sample_points, typical_rounding
 from vnnkit.verifier.lowering.encoding import Cases, cases_of, impossible_cases, problems
 from vnnkit.verifier.lowering.variables import Variables, representatives
@@ -66,6 +67,10 @@ class _Solver:
         self._taken, self._deferred = _taken_and_deferred(query)
         self._root_cases = cases = cases_of(instance, query, self._taken)
         self._box = cases.lower.min(axis=0, initial=np.inf), cases.upper.max(axis=0, initial=-np.inf)
+        self._ball = ball_of(query) if query.is_real else None
+        if self._ball is not None:
+            lower, upper = self._ball.box()
+            self._box = np.maximum(self._box[0], lower[:, 0]), np.minimum(self._box[1], upper[:, 0])
         if query.is_real:
             self._box = implied_box(query, *self._box)
         self._lowered = Variables(instance, first, *self._box)
@@ -99,6 +104,8 @@ class _Solver:
             self._control.check()
             if self._samples is None and (problem.lower <= problem.upper).all(axis=0).any():
                 self._samples = sample_points(problem)
+            if self._ball is not None:
+                problem = replace(problem, ball=self._ball.take(lowered.inputs))
             result = self._search(cases, deferred, problem)
             if isinstance(result, Proved) and self._control.records:
                 result.tree.note(problem=problem)

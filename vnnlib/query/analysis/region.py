@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vnnkit.query.forms.affine import Affine, difference
+from vnnkit.query.forms.balls import norm_bound
 from vnnkit.query.forms.linear import split_boxes
 from vnnkit.query.forms.normal import count_alternatives, normal_form
 from vnnkit.query.query import Query
@@ -17,6 +18,8 @@ from vnnkit.query.tree import Array, Compare, Formula, Node, Table, Variable, co
 
 _MOST_ALTERNATIVES = 200_000
 _MOST_FOR_Z3 = 500
+# z3 is slow on a larger ball, whose centre nearly always shows that it is not empty.
+_MOST_IN_A_BALL = 4
 _SECONDS_FOR_Z3 = 2.0
 
 
@@ -85,6 +88,8 @@ def _suits_z3(conditions: Sequence[Formula]) -> bool:
     nodes = list(walk(conditions))
     tables = [node for node in nodes if isinstance(node, Table)]
     comparisons = [node for node in nodes if isinstance(node, Compare)]
+    if any(len(bound.variables) > _MOST_IN_A_BALL for bound in map(norm_bound, comparisons) if bound):
+        return False
     related = any((table.right >= 0).any() for table in tables) or any(
         sum(isinstance(node, Variable) for node in walk([comparison])) > 1 for comparison in comparisons
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import z3
 
-from vnnkit.query.tree import And, Arithmetic, Compare, Formula, Node, Number, Table, Variable, fold
+from vnnkit.query.tree import And, Arithmetic, Compare, Formula, Node, Number, Table, Variable, fold, is_absolute
 
 _RELATIONS = {
     "<=": operator.le,
@@ -44,6 +44,8 @@ class Smt:
                 return variable(node.index)
             if isinstance(node, Table):
                 return self.formula(node.expanded(), variable, margin)
+            if is_absolute(node):
+                return z3.If(parts[0] >= 0, parts[0], -parts[0])
             if isinstance(node, Arithmetic):
                 negates = node.operator == "-" and len(parts) == 1
                 return -parts[0] if negates else reduce(_OPERATORS[node.operator], parts)

@@ -18,9 +18,13 @@ class Affine:
         coefficients = {variable: within_limits(c * factor) for variable, c in self.coefficients.items() if factor}
         return Affine(coefficients, within_limits(self.constant * factor))
 
+    def term(self) -> Term:
+        products = [Arithmetic("*", (Number(c), Variable(variable))) for variable, c in self.coefficients.items()]
+        return Arithmetic("+", (*products, Number(self.constant))) if products else Number(self.constant)
+
 
 def affine(term: Term) -> Affine | None:
-    """None where the term multiplies variables. Raises ValueError where a coefficient is past the limits."""
+    """None where the term is not linear. Raises ValueError where a coefficient is past the limits."""
     return fold(term, _combine)
 
 
@@ -37,6 +41,8 @@ def _combine(node: Node, operands: list[Affine | None]) -> Affine | None:
     parts = [operand for operand in operands if operand is not None]
     if len(parts) < len(operands):
         return None
+    if node.operator == "abs":
+        return None if parts[0].coefficients else Affine({}, abs(parts[0].constant))
     if node.operator == "*":
         product, *factors = sorted(parts, key=lambda part: not part.coefficients)
         for factor in factors:

@@ -1,5 +1,6 @@
 """What reading means in both generations: operators, numbers and runs, from parse trees to typed nodes."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,18 +17,34 @@ from vnnkit.diagnostics import Finding, SourceText
 from vnnkit.query.forms.affine import affine
 from vnnkit.query.numbers import parse_number, within_limits
 from vnnkit.query.query import Query
+from vnnkit.query.reading.conditionals import Piecewise, as_extreme, chosen, pieces_of, ways
 from vnnkit.query.reading.names import Elements, NotPlain, read_elements
 from vnnkit.query.reading.scan import Run, Words
 from vnnkit.query.reading.syntax import Parser, Syntax
 from vnnkit.query.transform import negation
-from vnnkit.query.tree import And, Arithmetic, Array, Compare, Formula, Node, Number, Or, Table, Term, all_of, any_of
+from vnnkit.query.tree import (
+    And,
+    Arithmetic,
+    Array,
+    Compare,
+    Formula,
+    Node,
+    Number,
+    Or,
+    Table,
+    Term,
+    absolute,
+    all_of,
+    any_of,
+)
 
 # A step asks for the node of a parse tree by yielding it with its scope. None stands for a part already reported.
 Scope = Mapping[str, Node | None]
 Steps = Generator[tuple[Syntax, Scope], Node | None, Node | None]
 
 _CONNECTIVES = {"and", "or", "not", "=>", "xor", "ite"}
-_ARITIES = {"not": (1, 1), "ite": (3, 3), "and": (1, None), "or": (1, None)} | dict.fromkeys("+-*", (1, None))
+_CALCULATIONS = {"+", "-", "*", "/", "abs"}
+_ARITIES = {"not": (1, 1), "abs": (1, 1), "ite": (3, 3)} | dict.fromkeys(["and", "or", "+", "-", "*"], (1, None))
 
 
 class TooManyErrors(Exception):
@@ -123,7 +140,7 @@ class Reader(ABC):
         if tree.data == "number":
             return self.number(tree.children[0])
         if tree.data in ("operation", "foreign_operation"):
-            return (yield from self._operation(tree, scope))
+            return (yield from self.operation(tree, scope))
         return (yield from self.steps(tree, scope))
 
     def number(self, token: Token) -> Number | None:
@@ -133,7 +150,7 @@ class Reader(ABC):
             self.report("number", token.start_pos, str(fault))
             return None
 
-    def _operation(self, tree: Syntax, scope: Scope) -> Steps:
+    def operation(self, tree: Syntax, scope: Scope) -> Steps:
         operands: list[Node | None] = []
         for child in tree.children[2:-1]:
             if not isinstance(child, Token):
@@ -160,13 +177,30 @@ class Reader(ABC):
         if all(formulas) and operator in _CONNECTIVES | {"=", "distinct"}:
             return self._connect(operator, operands, at)
         if not any(formulas) and operator not in _CONNECTIVES:
-            return self._calculate(operator, operands, at) if operator in "+-*/" else _compare(operator, operands, at)
+            return self._on_numbers(operator, operands, at)
         if operator == "ite" and formulas == [True, False, False]:
-            hint = "write (or (and condition ...) (and (not condition) ...))"
-            self.report("unsupported", at, "`ite` between numbers is valid SMT-LIB, but is not supported", hint)
-        else:
-            self.report("sort", at, f"`{operator}` takes {'formulas' if operator in _CONNECTIVES else 'numbers'}")
+            return self._conditional(operands[0], operands[1], operands[2], at)
+        self.report("sort", at, f"`{operator}` takes {'formulas' if operator in _CONNECTIVES else 'numbers'}")
         return None
+
+    def _conditional(self, condition: Formula, then: Term | Piecewise, otherwise: Term | Piecewise, at: int) -> Any:
+        if (extreme := as_extreme(condition, then, otherwise)) is not None:
+            return extreme
+        self.charge(len(pieces_of(then)) + len(pieces_of(otherwise)), at)
+        return chosen(condition, negation(condition, self._negations), then, otherwise)
+
+    def _on_numbers(self, operator: str, operands: Sequence[Any], at: int) -> Any:
+        """A calculation or a comparison. With an `ite` among the operands, it is made for each piece."""
+        operate = self._calculate if operator in _CALCULATIONS else _compare
+        if not any(isinstance(operand, Piecewise) for operand in operands):
+            return operate(operator, operands, at)
+        self.charge(math.prod(len(pieces_of(operand)) for operand in operands) * len(operands), at)
+        pieces: list[tuple[Formula, Any]] = [(guard, operate(operator, terms, at)) for guard, terms in ways(operands)]
+        if any(result is None for _, result in pieces):
+            return None
+        if operator in _CALCULATIONS:
+            return Piecewise(tuple(pieces))
+        return Or(tuple(And(piece, at) for piece in pieces), at)
 
     def _connect(self, operator: str, operands: Sequence[Formula], at: int) -> Formula:
         def no(formula: Formula) -> Formula:
@@ -194,6 +228,8 @@ class Reader(ABC):
 
     def _calculate(self, operator: str, operands: Sequence[Term], at: int) -> Term | None:
         first = operands[0]
+        if operator == "abs":
+            return absolute(first)
         if operator == "/":
             try:
                 return _divide(first, operands[1:])

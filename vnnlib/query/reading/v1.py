@@ -211,6 +211,9 @@ class FirstGeneration(Reader):
     def _call(self, tree: Syntax, scope: Scope) -> Steps:
         token, at = tree.children[1], offset_of(tree)
         function = self._functions.get(_symbol(token))
+        if function is None and token == "abs":
+            # It is no keyword, since files define it for themselves where their solver has it only for integers.
+            return (yield from self.operation(tree, scope))
         if function is None:
             if token not in self._constants or self._constants[token] is not None:
                 spelling = _SECOND_GENERATION_WORDS.get(token, token.lower() if token.isupper() else None)

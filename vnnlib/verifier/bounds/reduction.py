@@ -10,6 +10,7 @@ from vnnkit.verifier.bounds.core import Core, Layer, Regions
 from vnnkit.verifier.bounds.tightening import Rows, TighteningBudget, bound_rows
 from vnnkit.verifier.network.graph import Affine, Graph, Node, Range, Unary, add_to, ancestors, input_range
 from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of
+from vnnkit.verifier.network.squares import without_products
 from vnnkit.verifier.problem import Deadline, varies
 from vnnkit.verifier.threads import spread
 
@@ -42,6 +43,7 @@ def reduce_graph(
 
     `budget` goes into each neuron's bounds. An `earlier` core on the same box lends its own.
     """
+    graph = without_products(graph, lower, upper)
     reduction = _Reduction(graph, lower, upper, deadline, budget)
     known = earlier.subdomain(earlier.root).entering if earlier else {}
     for node in graph.nodes:

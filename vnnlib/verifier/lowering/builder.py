@@ -11,7 +11,7 @@ import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.network.activations import RELU, SQUARE, Activation
-from vnnkit.verifier.network.graph import SILENT, Affine, Node, Noise, Range, Unary, ancestors, input_range
+from vnnkit.verifier.network.graph import SILENT, Affine, Node, Noise, Product, Range, Unary, ancestors, input_range
 from vnnkit.verifier.network.operators import Gather, Operator
 from vnnkit.verifier.network.rounding import EPSILON, Array
 
@@ -163,6 +163,9 @@ class Builder:
         source = self.variable(value)
         return whole(Unary(source.node.size, source.node, activation), source.shape)
 
+    def absolute(self, value: Value) -> View:
+        return self.combine((2, self.activate(RELU, value)), (-1, value))
+
     def maximum(self, left: Value, right: Value) -> View:
         if not isinstance(right, View):
             left, right = right, left
@@ -174,26 +177,16 @@ class Builder:
         return self.combine((1, left), (-1, self.activate(RELU, self.combine((1, left), (-1, right)))))
 
     def product(self, left: Value, right: Value) -> View:
-        """Of two variables: with both centred and scaled to about [-1, 1], `4uv = (u + v)^2 - (u - v)^2`."""
+        """Element by element, with broadcasting."""
         if not isinstance(left, View):
             return self.combine((exactly(left), right))
         if not isinstance(right, View):
             return self.combine((exactly(right), left))
         if left.node is right.node and left.shape == right.shape and (left.index == right.index).all():
             return self.activate(SQUARE, left)
-        (a, a_centre, a_radius), (b, b_centre, b_radius) = self._normalised(left), self._normalised(right)
-        plus, minus = (self.activate(SQUARE, self.combine((1, a), (sign, b))) for sign in (1, -1))
-        quarter, corner = a_radius * b_radius / 4, np.asarray(a_centre * b_centre)
-        return self.combine((quarter, plus), (-quarter, minus), (b_centre, left), (a_centre, right), (-1, corner))
-
-    def _normalised(self, value: View) -> tuple[View, Array, Array]:
-        """Centres are float32 and radii powers of two, so that arithmetic on them is exact."""
-        lower, upper = self.bounds(value)
-        bounded = np.maximum(-lower, upper) < 1e30
-        centre = np.where(bounded, (lower + upper) / 2, 0).astype(np.float32).astype(np.float64)
-        reach = np.where(bounded, np.maximum(upper - centre, centre - lower), 1)
-        radius = np.exp2(np.round(np.log2(np.maximum(reach, 1e-30))))
-        return self.combine((1 / radius, self.combine((1, value), (-1, centre)))), centre, radius
+        shape = np.broadcast_shapes(left.shape, right.shape)
+        factors = (self.variable(View(each.node, np.broadcast_to(each.index, shape))).node for each in (left, right))
+        return whole(Product(math.prod(shape), *factors), shape)
 
     def rounded(self, value: View, dtype: np.dtype[Any], steps: float) -> View:
         """A sum that was just made, as the model computes it, with that many roundings on the way to each element.

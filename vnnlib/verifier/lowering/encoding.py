@@ -9,10 +9,12 @@ import numpy as np
 
 from vnnkit.instance import Instance
 from vnnkit.query.forms.affine import difference
+from vnnkit.query.forms.balls import norm_bound
 from vnnkit.query.forms.linear import split_boxes
 from vnnkit.query.forms.normal import NormalForm, Ragged, normal_form
 from vnnkit.query.query import Query
 from vnnkit.query.tree import Array, Compare, Formula, Node, Number, Variable, fold, variables
+from vnnkit.verifier.lowering.balls import excess_over_limit
 from vnnkit.verifier.lowering.builder import Value, View
 from vnnkit.verifier.lowering.variables import Variables, type_of
 from vnnkit.verifier.network.graph import Graph
@@ -142,6 +144,9 @@ def _general(comparison: Compare, lowered: Variables) -> tuple[Value, float]:
         total = build.combine((1, total), (1, np.array(float(linear.constant))))
         return total if all(float(factor) == factor for factor in factors) else build.inexact(total), limit
 
+    if dtype is None and (bound := norm_bound(comparison)) is not None:
+        return excess_over_limit(bound, lowered.view, build), limit
+
     def combine(node: Node, parts: list[Value]) -> Value:
         if isinstance(node, Variable):
             return lowered.view[[node.index]]
@@ -163,6 +168,8 @@ def _literal(value: Fraction, dtype: np.dtype[Any] | None, lowered: Variables) -
 def _arithmetic(symbol: str, parts: list[Value], dtype: np.dtype[Any] | None, lowered: Variables) -> Value:
     """In a float type, the operands may be added or multiplied in any order."""
     build = lowered.build
+    if symbol == "abs":
+        return build.absolute(parts[0])
     if symbol == "*":
         result = parts[0]
         for part in parts[1:]:
