@@ -7,8 +7,8 @@ from typing import Any
 
 from vnnkit.conformance.benchmarks.benchmark import INDEX, VERSIONS, Benchmark, Row, format_index, open_benchmark
 from vnnkit.conformance.benchmarks.loader import Loader, without_equal
+from vnnkit.conformance.models.convert import convert_model
 from vnnkit.conformance.translate import convert_query
-from vnnkit.converters.convert import convert_model
 from vnnkit.diagnostics import Finding, VnnkitError, error, plural
 from vnnkit.files import PathLike, check_new_folder, new_folder, write_bytes, write_text
 from vnnkit.instance import assign_models, open_instance

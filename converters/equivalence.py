@@ -1,13 +1,13 @@
 """Whether two models compute the same function, as far as points can show."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from vnnkit.converters.source import Box, Run, Source
+from vnnkit.converters.source import Box, Runner, Source
 from vnnkit.diagnostics import error
 from vnnkit.model.model import Array
 
@@ -74,7 +74,7 @@ class Reference:
                 "unconvertible", "this model gives different outputs on the same input, as in training mode", name
             )
 
-    def _outputs(self, run: Run, points: Array) -> Array:
+    def _outputs(self, run: Runner, points: Array) -> Array:
         rows = []
         for point in points:
             parts = zip(np.split(point, self._ends[:-1]), self._shapes, self._dtypes, strict=True)
@@ -83,7 +83,7 @@ class Reference:
             rows.append(np.concatenate([np.ravel(result) for result in results], dtype=np.float64))
         return np.array(rows)
 
-    def compare(self, run: Run) -> Comparison:
+    def compare(self, run: Runner) -> Comparison:
         usual = next((group.noise for group in self._groups if group.name == _USUAL), 0)
         worst: list[tuple[float, float, float, str]] = []
         for group in self._groups:
@@ -119,7 +119,3 @@ def _points(size: int, regions: Mapping[str, Box], random: np.random.Generator) 
         share[::2] = share[::2].round()
         share[0], share[2] = 0, 1
         yield f"points and corners of {name}", lower + share * (upper - lower)
-
-
-def transposed_runner(run: Run, axes: Sequence[int]) -> Run:
-    return lambda inputs: run([inputs[0].transpose(axes)])

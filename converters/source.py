@@ -1,9 +1,11 @@
 """What a reader is given, and what it makes of a model."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,21 +14,55 @@ from vnnkit import spec
 from vnnkit.diagnostics import VnnkitError, error, past_limit
 from vnnkit.model.model import Array, Model
 
-Run = Callable[[Sequence[Array]], Sequence[Array]]
+Runner = Callable[[Sequence[Array]], Sequence[Array]]
 Box = tuple[Array, Array]
 
 # Smaller tensors stay in the graph, where shape inference can read them.
 LARGE = 1024
+SHAPE_HINT = "give --input-shape, such as 1,3,32,32"
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`model` is `file.py:Class`, for a state dict. `bare` leaves out the clipping and scaling of a `.nnet` file."""
+    """How to read a model.
+
+    `model` is `file.py:Class`, for a state dict. `bare` leaves out the clipping and scaling of a `.nnet` file.
+    `output_tensor` is the output to keep, or the tensor to cut the graph at. `format` overrides the suffix.
+    `shape_hint` is the input's shape according to a query or a sample, which counts only if the model does not say.
+    """
 
     input_shape: tuple[int, ...] | None = None
     model: str | None = None
     trust: bool = False
     bare: bool = False
+    output_tensor: str | None = None
+    format: str | None = None
+    shape_hint: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class ModelFile(os.PathLike[str]):
+    """A path together with the command line's options for reading it."""
+
+    path: str
+    reading: Reading
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        return self.path
+
+
+def reading_of(source: object, **options: Any) -> Reading:
+    """From a function's keyword arguments, where a shape may be any sequence and an output's place a number."""
+    if isinstance(source, ModelFile):
+        return source.reading
+    if foreign := sorted(options.keys() - {field.name for field in fields(Reading)}):
+        raise error("bad-argument", f"reading a model has no option `{foreign[0]}`")
+    shape, output = options.get("input_shape"), options.get("output_tensor")
+    shape, output = None if shape is None else tuple(shape), None if output is None else str(output)
+    return Reading(**{**options, "input_shape": shape, "output_tensor": output})
 
 
 @dataclass(frozen=True)
@@ -39,24 +75,22 @@ class Source:
     description: str
     shapes: Sequence[tuple[int, ...]]
     dtypes: Sequence[np.dtype]
-    run: Run
+    run: Runner
     export: Callable[[], Model]
     region: Box | None = None
 
 
 def fixed_shape(name: str, declared: Sequence[int | None] | None, reading: Reading) -> tuple[int, ...]:
     """A dynamic batch axis becomes 1. Any other needs `input_shape`, which may leave the batch axis out."""
-    if (given := reading.input_shape) is None:
-        if declared is None or None in declared[1:]:
-            raise error(
-                "bad-model", "the shape of the input is not fixed", name, hint="give --input-shape, such as 1,3,32,32"
-            )
+    given = reading.input_shape
+    if given is None and declared is not None and None not in declared[1:]:
         given = tuple(size or 1 for size in declared)
-    given = (1, *given) if declared is not None and len(declared) == len(given) + 1 else tuple(given)
-    if declared is not None and (
-        len(given) != len(declared) or any(a not in (None, b) for a, b in zip(declared, given, strict=False))
-    ):
-        raise error("bad-argument", f"the model's input has the shape {list(declared)}, not {list(given)}", name)
+    if given is None and (given := reading.shape_hint) is None:
+        raise error("bad-model", "the shape of the input is not fixed", name, hint=SHAPE_HINT)
+    if declared is not None:
+        given = (1, *given) if len(declared) == len(given) + 1 else given
+        if len(given) != len(declared) or any(a not in (None, b) for a, b in zip(declared, given, strict=True)):
+            raise error("bad-argument", f"the model's input has the shape {list(declared)}, not {list(given)}", name)
     if math.prod(given) > spec.limit("elements"):
         raise past_limit("elements", name)
     return given
@@ -72,15 +106,15 @@ def with_weights(proto: onnx.ModelProto, name: str, weights: Mapping[str, Array]
     known = {*fed, *(tensor.name for tensor in small)}
     inputs = [value for value in graph.input if value.name not in known] + [port_for(key, fed[key]) for key in fed]
     slim = onnx.helper.make_graph(graph.node, "network", inputs, graph.output, small)
-    fields = {name: getattr(proto, name) for name in ("opset_import", "functions", "producer_name", "producer_version")}
-    return Model(onnx.ModelProto(graph=slim, ir_version=min(max(proto.ir_version, 4), 10), **fields), name, fed=fed)
+    kept = {name: getattr(proto, name) for name in ("opset_import", "functions", "producer_name", "producer_version")}
+    return Model(onnx.ModelProto(graph=slim, ir_version=min(max(proto.ir_version, 4), 10), **kept), name, fed=fed)
 
 
 def port_for(name: str, like: Array) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(like.dtype), like.shape)
 
 
-def runner(model: Model) -> Run:
+def runner(model: Model) -> Runner:
     def run(inputs: Sequence[Array]) -> list[Array]:
         feeds = {port.name: value.astype(port.dtype) for port, value in zip(model.inputs, inputs, strict=True)}
         return model.run(feeds, [port.name for port in model.outputs])

@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 
 from vnnkit import spec
+from vnnkit.converters.networks import NetworkLike, load_network
 from vnnkit.diagnostics import Finding, VnnkitError, errors, past_limit, tolerate
 from vnnkit.files import PathLike
-from vnnkit.model.model import Array, Model, ModelLike, Port, load_model
+from vnnkit.model.model import Array, Model, Port
 from vnnkit.model.structure import isomorphic
 from vnnkit.query.helpers import without_helpers
 from vnnkit.query.query import Query
@@ -20,7 +21,7 @@ from vnnkit.query.transform import redeclared, unsafe_region
 from vnnkit.query.tree import Network, Role, Tensor
 
 T = TypeVar("T")
-Networks = ModelLike | Mapping[str, ModelLike]
+Networks = NetworkLike | Mapping[str, NetworkLike]
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,21 @@ def open_instance(query: PathLike | Query, networks: Networks, safe_region: bool
     """Read, load and bind. Departures become warnings, and anything worse raises."""
     query = as_query(query)
     given = networks if isinstance(networks, Mapping) else {"": networks}
-    models = {name: load_model(source) for name, source in assign_models(query, given).items()}
+    sources = assign_models(query, given)
+    models = {name: load_network(source, shape_hint=declared_shape(query, name)) for name, source in sources.items()}
     instance, findings = bind(query, models)
     warnings = tolerate([*query.warnings, *(f for model in models.values() for f in model.findings), *findings])
     assert instance is not None
     return replace(instance, query=unsafe_region(instance.query) if safe_region else instance.query, warnings=warnings)
+
+
+def declared_shape(query: Query, name: str) -> tuple[int, ...] | None:
+    """The shape of a network's only input; a lone network needs no name. Unrolled names tell no shape."""
+    networks = [network for network in query.networks if network.name == name] or query.networks
+    inputs = [tensor for network in networks for tensor in network.with_role(Role.INPUT)]
+    if len(inputs) != 1 or (query.generation == 1 and len(inputs[0].shape) == 1):
+        return None
+    return inputs[0].shape
 
 
 def assign_models(query: Query, networks: Mapping[str, T]) -> dict[str, T]:

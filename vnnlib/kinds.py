@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import TypeGuard
 
 from vnnkit.diagnostics import Finding, error
 from vnnkit.files import PathLike, locate, plain_name
@@ -85,7 +86,7 @@ _NEIGHBOURS = (
 )
 
 
-def is_path(subject: object) -> bool:
+def is_path(subject: object) -> TypeGuard[PathLike]:
     return isinstance(subject, str | os.PathLike)
 
 
@@ -120,6 +121,8 @@ def kind_of(path: PathLike) -> Kind:
 def read_head(path: Path) -> bytes:
     """A file's first bytes, unpacked if its name ends in `.gz`. If it cannot be read, its reader will say why."""
     try:
+        if not path.is_file():
+            return b""
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
             return stream.read(HEAD_BYTES)
     except (OSError, EOFError, zlib.error):
@@ -127,9 +130,12 @@ def read_head(path: Path) -> bytes:
 
 
 def model_format(path: PathLike) -> str | None:
-    """Which of the built-in formats the name says. The file need not exist."""
-    if Path(path, SAVED_MODEL).exists():
+    """Which of the built-in formats the file has, by its name. It need not exist."""
+    if os.path.exists(Path(path, SAVED_MODEL)):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         return "tensorflow"
+    # Any protobuf may be named `.pb`. ONNX starts with its version, a number, and a frozen graph with a node.
+    if suffix_of(path) == ".pb" and plain_name(path).name != SAVED_MODEL and read_head(locate(path))[:1] == b"\x08":
+        return "onnx"
     return next((name for name, suffixes in MODEL_SUFFIXES.items() if suffix_of(path) in suffixes), None)
 
 

@@ -5,8 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+from vnnkit.converters.networks import load_network
 from vnnkit.instance import Instance, open_instance
-from vnnkit.model.model import Model, load_model
+from vnnkit.model.model import Model
 from vnnkit.query.query import Query
 from vnnkit.query.reading.read import read_query
 
@@ -25,7 +26,7 @@ class Loader:
     """Keeps the last few files. They must not change meanwhile."""
 
     def __init__(self) -> None:
-        self.query, self.model = lru_cache(_KEPT)(read_query), lru_cache(_KEPT)(load_model)
+        self.query, self.model = lru_cache(_KEPT)(read_query), lru_cache(_KEPT)(load_network)
 
     def parts(self, query_path: Path, models: Mapping[str, Path]) -> tuple[Query, dict[str, Model]]:
         query = self.query(query_path)

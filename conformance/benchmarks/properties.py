@@ -15,7 +15,8 @@ from vnnkit.query.query import Query
 from vnnkit.query.tree import Array
 
 if TYPE_CHECKING:
-    from vnnkit.model.model import Model, ModelLike
+    from vnnkit.converters.networks import NetworkLike
+    from vnnkit.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def make_property(
     region: tuple[ArrayLike, ArrayLike] | Ball,
     sample: ArrayLike | None = None,
     *,
-    network: "ModelLike | None" = None,
+    network: "NetworkLike | None" = None,
     outputs: int | None = None,
     label: int | None = None,
     within: tuple[ArrayLike | None, ArrayLike | None] = (None, None),
@@ -86,9 +87,9 @@ def make_property(
     """
     model = None
     if network is not None:
-        from vnnkit.model.model import load_model
+        from vnnkit.converters.networks import load_network
 
-        model = load_model(network)
+        model = load_network(network, shape_hint=np.shape(sample) if sample is not None else None)
     lower, centre, upper = _corners(region, sample, model)
     at_centre = None if model is None else model.predict(centre)
     sizes = [outputs or 0, *(np.size(side) for side in within if side is not None)]

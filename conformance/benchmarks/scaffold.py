@@ -12,9 +12,9 @@ from vnnkit import spec
 from vnnkit.conformance.benchmarks.benchmark import GENERATOR
 from vnnkit.conformance.benchmarks.properties import Ball, shaped
 from vnnkit.conformance.processes import ProcessGroup
+from vnnkit.converters.networks import NetworkLike, load_network
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, check_new_folder, new_folder, plain_name, write_bytes, write_text
-from vnnkit.model.model import ModelLike, load_model
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
 _USUAL_COUNT = 50
@@ -22,7 +22,7 @@ _USUAL_COUNT = 50
 
 def new_benchmark(
     folder: PathLike,
-    network: ModelLike,
+    network: NetworkLike,
     samples: ArrayLike,
     ball: Ball,
     *,
@@ -36,7 +36,8 @@ def new_benchmark(
     Each keeps its class or, with `deviation`, its outputs. Samples whose class is not their label are left out.
     """
     check_new_folder(folder)
-    model, rows = load_model(network), np.asarray(samples)
+    rows = np.asarray(samples)
+    model = load_network(network, shape_hint=rows.shape[1:] or None)
     shape = model.only_ports()[0].least_shape
     corners = np.array([ball.around(shaped(row, shape, "a sample")) for row in np.atleast_2d(rows)])
     outputs = np.array([model.predict(centre).ravel() for centre in corners[:, 1]], np.float64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -89,10 +90,11 @@ def _raise_unreadable(findings: Iterable[Finding]) -> None:
         raise VnnkitError(*unreadable)
 
 
-def _check_model(source: Any, profile: str | None, report: Report) -> Any:
+def _check_model(source: Any, profile: str | None, report: Report, shape_hint: tuple[int, ...] | None = None) -> Any:
     from vnnkit.conformance.checks.models import check_model, describe_model
+    from vnnkit.converters.networks import open_network
 
-    model, findings = check_model(source, profile)
+    model, findings = check_model(source, profile, partial(open_network, shape_hint=shape_hint))
     _raise_unreadable(findings)
     report.findings += findings
     if model is not None:
@@ -106,10 +108,14 @@ def _check_instance(source: Any, networks: "Networks | None", profile: str | Non
     report.findings += findings
     if networks is not None:
         from vnnkit.conformance.checks.models import check_fit
+        from vnnkit.instance import declared_shape
 
         given = networks if isinstance(networks, Mapping) else {"": networks}
         model_profile = profile or ("table" if declared is not None and declared.generation == 1 else None)
-        models = {name: _check_model(each, model_profile, report) for name, each in given.items()}
+        models = {
+            name: _check_model(each, model_profile, report, declared and declared_shape(declared, name))
+            for name, each in given.items()
+        }
         if declared is not None:
             bound, findings = check_fit(declared, models, profile, lint=query is not None)
             query = query and bound

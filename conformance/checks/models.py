@@ -1,6 +1,7 @@
 """Checking a model, and its fit with a query."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,15 +10,17 @@ from vnnkit import spec
 from vnnkit.diagnostics import Finding, VnnkitError, plural
 from vnnkit.instance import assign_models, bind
 from vnnkit.model.load import all_nodes, node_label
-from vnnkit.model.model import Model, ModelLike, Port, open_model
+from vnnkit.model.model import Model, Port, open_model
 from vnnkit.query.analysis.lints import lints
 from vnnkit.query.query import Query
 
 
-def check_model(source: ModelLike, profile: str | None) -> tuple[Model | None, list[Finding]]:
+def check_model(
+    source: Any, profile: str | None, opener: Callable[[Any], Model] = open_model
+) -> tuple[Model | None, list[Finding]]:
     """The model, if it runs, and all findings. Without a profile, any operator is allowed."""
     try:
-        model = open_model(source)
+        model = opener(source)
     except VnnkitError as fault:
         return None, list(fault.findings)
     findings = [*model.findings, *model.weight_faults, *(outside_table(model, profile) if profile else ())]

@@ -1,6 +1,6 @@
 """ONNX as a source, and as the file that is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from vnnkit.converters.repair.repair import runnable, standard
 from vnnkit.converters.source import Reading, Source, fixed_shape, runner, with_weights
 from vnnkit.diagnostics import error
 from vnnkit.model.model import Model, load_model
@@ -22,7 +23,13 @@ def read(subject: Any, reading: Reading) -> Source:
     if not model.inputs or not all(port.element_type for port in model.inputs):
         raise error("unconvertible", "the model has no input, or one that is not a tensor", model.name)
     shapes = [fixed_shape(model.name, port.shape, reading) for port in model.inputs]
-    return Source("ONNX", shapes, [port.dtype for port in model.inputs], runner(model), lambda: model)
+    return source_of(model, shapes, reading.output_tensor)
+
+
+def source_of(model: Model, shapes: Sequence[tuple[int, ...]], output_tensor: str | None) -> Source:
+    """onnxruntime runs scikit-learn's operators themselves, which checks their standard forms."""
+    model = runnable(model, output_tensor)
+    return Source("ONNX", shapes, [port.dtype for port in model.inputs], runner(model), lambda: standard(model))
 
 
 def _field(number: int, chunks: list[Any]) -> list[Any]:

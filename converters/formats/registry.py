@@ -1,15 +1,16 @@
 """The formats that vnnkit reads and writes. Others join through the entry point group `vnnkit.formats`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from vnnkit.converters.source import Reading, Source
-from vnnkit.diagnostics import error, need
-from vnnkit.files import locate, plain_name
-from vnnkit.model.model import Model
+from vnnkit.diagnostics import VnnkitError, error, need
+from vnnkit.files import locate
+from vnnkit.kinds import MODEL_SUFFIXES, is_path, model_format, neighbour_finding, read_head, suffix_of
+from vnnkit.model.model import Model, ModelLike
 
 
 @dataclass(frozen=True)
@@ -38,36 +39,58 @@ def _lazy(module: str, function: str, *extras: str) -> Callable[..., Any]:
 
 # A Keras model on the torch backend is also a torch module, so Keras comes first.
 _BUILT_IN = (
-    Format("onnx", (".onnx",), _lazy("onnx_file", "read"), _lazy("onnx_file", "write"), ("onnx",)),
-    Format("nnet", (".nnet",), _lazy("nnet", "read"), _lazy("nnet", "write")),
-    Format("keras", (".keras", ".h5", ".hdf5"), _lazy("from_keras", "read"), None, ("keras",)),
+    Format("onnx", MODEL_SUFFIXES["onnx"], _lazy("onnx_file", "read"), _lazy("onnx_file", "write"), ("onnx",)),
+    Format("nnet", MODEL_SUFFIXES["nnet"], _lazy("nnet", "read"), _lazy("nnet", "write")),
+    Format("keras", MODEL_SUFFIXES["keras"], _lazy("from_keras", "read"), None, ("keras",)),
     Format(
         "pytorch",
-        (".pt", ".pth", ".pt2", ".ts"),
+        MODEL_SUFFIXES["pytorch"],
         _lazy("from_torch", "read", "torch"),
         _lazy("to_torch", "write", "torch"),
         ("torch",),
     ),
-    Format("tensorflow", (".pb",), _lazy("from_tensorflow", "read", "tensorflow"), None, ("tensorflow",)),
+    Format(
+        "tensorflow",
+        MODEL_SUFFIXES["tensorflow"],
+        _lazy("from_tensorflow", "read", "tensorflow"),
+        None,
+        ("tensorflow",),
+    ),
 )
 
 
 def format_of(subject: Any, name: str | None = None) -> Format:
     """By its name if that is given, and else by a file's suffix or an object's class."""
-    is_path = isinstance(subject, str | Path)
-    packages = {kind.__module__.partition(".")[0] for kind in type(subject).__mro__}
-    name = "onnx" if isinstance(subject, Model) else name
-    suffix = (".pb" if locate(subject).is_dir() else plain_name(subject).suffix.lower()) if is_path else None
-
-    def fits(each: Format) -> bool:
-        return each.name == name if name else suffix in each.suffixes or bool(packages & set(each.packages))
-
-    if (found := next(filter(fits, _BUILT_IN), None)) is not None:
+    if (found := _known_format(subject, name)) is not None:
         return found
+    if is_path(subject) and (foreign := neighbour_finding(subject, read_head(locate(subject)))):
+        raise VnnkitError(foreign)
+    known = ", ".join(f"{each.name} ({' '.join(each.suffixes)})" for each in _formats())
+    raise error("bad-argument", f"this is none of the known formats: {known}", subject if is_path(subject) else None)
+
+
+def is_onnx(subject: Any, name: str | None = None) -> TypeGuard[ModelLike]:
+    """A file whose name says nothing, such as a pipe, is taken for ONNX."""
+    found = _known_format(subject, name)
+    return found is _BUILT_IN[0] or (found is None and name is None and is_path(subject))
+
+
+def _formats() -> Iterator[Format]:
+    """Looking for plug-ins takes time, so that waits until no built-in format has fitted."""
+    yield from _BUILT_IN
     from importlib.metadata import entry_points
 
-    others: list[Format] = [point.load() for point in entry_points(group="vnnkit.formats")]
-    if (found := next(filter(fits, others), None)) is not None:
-        return found
-    known = ", ".join(f"{each.name} ({' '.join(each.suffixes)})" for each in (*_BUILT_IN, *others))
-    raise error("bad-argument", f"this is none of the known formats: {known}", subject if is_path else None)
+    yield from (point.load() for point in entry_points(group="vnnkit.formats"))
+
+
+def _known_format(subject: Any, name: str | None) -> Format | None:
+    if isinstance(subject, Model):
+        name = "onnx"
+    elif name is None and is_path(subject):
+        name = model_format(subject)
+    if name is not None:
+        return next((each for each in _formats() if each.name == name), None)
+    if is_path(subject):
+        return next((each for each in _formats() if suffix_of(subject) in each.suffixes), None)
+    packages = {kind.__module__.partition(".")[0] for kind in type(subject).__mro__}
+    return next((each for each in _formats() if packages.intersection(each.packages)), None)

@@ -1,23 +1,29 @@
 """Changes to a graph before its nodes are rewritten one by one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx
 
+from vnnkit import spec
+from vnnkit.converters.repair.editing import with_nodes, with_outputs
+from vnnkit.diagnostics import past_limit
 from vnnkit.model.attributes import attributes_of
 from vnnkit.model.model import Array, Model
 from vnnkit.model.nodes import RESHAPES
 from vnnkit.model.walk import varying
 
 
-def _with_nodes(model: Model, nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto]) -> Model:
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
-    del proto.graph.node[:]
-    proto.graph.node.extend(nodes)
-    proto.graph.initializer.extend(weights)
-    return Model(proto, model.name, fed=model.fed)
+def prepared(model: Model, shapes: Sequence[tuple[int, ...]]) -> tuple[Model, dict[str, Array]]:
+    """The model after all these changes, and the value of each of its tensors on zeros of these shapes."""
+    if max(np.prod(shape, dtype=float) for shape in shapes) > spec.limit("elements"):
+        raise past_limit("elements", model.name)
+    feeds = {port.name: np.zeros(shape, port.dtype) for port, shape in zip(model.inputs, shapes, strict=True)}
+    model = with_outputs(model, [port.name for port in model.outputs])
+    while (taken := with_branch_taken(model, examples := model.trace(feeds))) is not None:
+        model = taken
+    return with_lrn(model, examples), examples
 
 
 def with_branch_taken(model: Model, examples: Mapping[str, Array]) -> Model | None:
@@ -32,7 +38,7 @@ def with_branch_taken(model: Model, examples: Mapping[str, Array]) -> Model | No
         *branch.node,
         *(onnx.helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs),
     ]
-    return _with_nodes(model, nodes, list(branch.initializer))
+    return with_nodes(model, nodes, list(branch.initializer))
 
 
 def with_lrn(model: Model, examples: Mapping[str, Array]) -> Model:
@@ -67,4 +73,4 @@ def with_lrn(model: Model, examples: Mapping[str, Array]) -> Model:
             "LRN", node.input[:1], node.output, node.name, alpha=alpha, beta=beta, bias=bias, size=size
         )
 
-    return _with_nodes(model, list(map(joined, model.proto.graph.node)), [])
+    return with_nodes(model, list(map(joined, model.proto.graph.node)), [])

@@ -6,20 +6,19 @@ from typing import Any
 import numpy as np
 import onnx
 
-import vnnkit
-from vnnkit import spec
-from vnnkit.converters.rewrite.patterns import with_branch_taken, with_lrn
+from vnnkit.converters.rewrite.assembly import assembled, port_names
+from vnnkit.converters.rewrite.patterns import prepared
 from vnnkit.converters.rewrite.rules import RULES, Call
 from vnnkit.converters.rewrite.writer import Tensor, Value, Writer
-from vnnkit.converters.source import port_for, with_weights
-from vnnkit.diagnostics import Finding, VnnkitError, error, past_limit
+from vnnkit.converters.source import port_for
+from vnnkit.diagnostics import Finding, VnnkitError, error
 from vnnkit.model.model import Array, Model
 from vnnkit.model.nodes import NodeCall, UnsupportedError
-from vnnkit.model.walk import needed_nodes, varying, walk
+from vnnkit.model.walk import varying, walk
 
 USUAL_OPSET, OPSETS = 13, range(9, 22)
-_OLDEST_SOURCE = 7
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "MatMul", "Neg", "Abs", "ReduceMean", "ReduceSum")
+_KEEP_HINT = "--profile vnncomp keeps the operators that are outside the table"
 
 
 def rewrite(
@@ -28,18 +27,12 @@ def rewrite(
     """The compliant model, with inputs of these shapes, and warnings."""
     if opset not in OPSETS:
         raise error("bad-argument", f"the opset must be from {OPSETS[0]} to {OPSETS[-1]}")
-    if model.opset < _OLDEST_SOURCE:
-        raise error("unconvertible", f"opset {model.opset} is older than onnxruntime vouches for", model.name)
     if channels_first and (len(shapes) != 1 or len(shapes[0]) < 3):
         raise error("bad-argument", "--channels-first is for a model with one input that has channels", model.name)
-    if max(np.prod(shape, dtype=float) for shape in shapes) > spec.limit("elements"):
-        raise past_limit("elements", model.name)
-    feeds = {port.name: np.zeros(shape, port.dtype) for port, shape in zip(model.inputs, shapes, strict=True)}
-    while (taken := with_branch_taken(model, examples := model.trace(feeds))) is not None:
-        model = taken
-    model = with_lrn(model, examples)
+    model, examples = prepared(model, shapes)
+    feeds = {port.name: examples[port.name] for port in model.inputs}
     write = Writer(_working_type(model, examples), opset)
-    inputs = [Tensor.of(name, shape) for name, shape in zip(_names("X", len(shapes)), shapes, strict=True)]
+    inputs = [Tensor.of(name, shape) for name, shape in zip(port_names("X", len(shapes)), shapes, strict=True)]
     if channels_first:
         shape = shapes[0]
         inputs = [Tensor.of("X", (shape[0], shape[-1], *shape[1:-1]), (0, *range(2, len(shape)), 1))]
@@ -51,10 +44,6 @@ def rewrite(
         Finding("input-type", message.format(x.dtype), model.name) for x in feeds.values() if x.dtype != write.dtype
     ]
     return _assembled(write, inputs, outputs, model.name), findings
-
-
-def _names(letter: str, count: int) -> list[str]:
-    return [letter] if count == 1 else [f"{letter}{number}" for number in range(count)]
 
 
 def _working_type(model: Model, examples: Mapping[str, Array]) -> np.dtype[Any]:
@@ -96,37 +85,13 @@ def _walk(model: Model, examples: Mapping[str, Array], write: Writer, inputs: Ma
 
 
 def _assembled(write: Writer, inputs: list[Tensor], outputs: list[Tensor], name: str) -> Model:
-    renamed: dict[str, str] = {}
-    for output, new in zip(outputs, names := _names("Y", len(outputs)), strict=True):
-        if output in inputs or output.name in renamed or output.name.startswith("X"):
-            output = write.node("Reshape", [output, np.array(output.stored)], output.stored)
-        renamed[output.name] = new
-    for node in write.nodes:
-        for listed in (node.input, node.output):
-            listed[:] = [renamed.get(each, each) for each in listed]
-
     def port(port_name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
         return port_for(port_name, np.broadcast_to(np.zeros((), write.dtype), shape))
 
-    graph = onnx.helper.make_graph(
-        write.nodes, "network", [], [port(new, y.stored) for new, y in zip(names, outputs, strict=True)]
-    )
-    used = needed_nodes(Model(onnx.ModelProto(graph=graph), name), names)
-    live = {node.name for node in used}
-    del graph.node[:]
-    graph.node.extend(node for node in write.nodes if node.name in live)
-    weights = {key: write.weights[key] for node in graph.node for key in node.input if key in write.weights}
-    if not all(np.isfinite(array).all() for array in weights.values()):
-        raise error("unconvertible", "the model would need a weight that is not finite", name)
-    graph.input.extend(port(x.name, x.stored) for x in inputs)
-    opsets = [onnx.helper.make_opsetid("", write.opset)]
-    proto = onnx.helper.make_model_gen_version(
-        graph, opset_imports=opsets, producer_name="vnnkit", producer_version=vnnkit.__version__
-    )
-    model = with_weights(proto, name, weights)
-    try:
-        onnx.checker.check_model(model.proto, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as fault:
-        message = f"opset {write.opset} cannot express this model: {str(fault).splitlines()[0]}"
-        raise error("unconvertible", message, name, hint=f"try --opset {OPSETS[-1]}") from None
+    first = [port(x.name, x.stored) for x in inputs]
+    last = [(y.name, port(new, y.stored)) for y, new in zip(outputs, port_names("Y", len(outputs)), strict=True)]
+    model = assembled(write.nodes, write.weights, first, last, write.opset, name)
+    weights = (*model.fed.values(), *map(onnx.numpy_helper.to_array, model.initializers.values()))
+    if not all(np.isfinite(array).all() for array in weights):
+        raise error("unconvertible", "the model would need a weight that is not finite", name, hint=_KEEP_HINT)
     return model

@@ -50,6 +50,7 @@ def _add_new(kinds: Any) -> None:
     parser = options.command(kinds, "benchmark", new_benchmark)
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--network", metavar="MODEL", required=True)
+    options.add_reading(parser)
     parser.add_argument("--samples", metavar="FILE", required=True, help="an .npy or CSV file, with a sample a row")
     parser.add_argument("--labels", metavar="FILE", help="leave out the samples that the network gets wrong")
     options.add_ball(parser)
@@ -132,7 +133,12 @@ def new_benchmark(arguments: Arguments) -> int:
     samples, labels = (path and read_numbers(path).values for path in (arguments.samples, arguments.labels))
     settings = options.given(arguments, "deviation", "count", "timeout")
     count = new_benchmark(
-        arguments.folder, arguments.network, samples, options.ball(arguments), labels=labels, **settings
+        arguments.folder,
+        options.model_file(arguments.network, arguments),
+        samples,
+        options.ball(arguments),
+        labels=labels,
+        **settings,
     )
     return _wrote(arguments, arguments.folder, f"a benchmark of {plural(count, 'instance')}")
 

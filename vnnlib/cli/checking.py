@@ -31,7 +31,8 @@ def check(arguments: Arguments) -> int:
     from vnnkit.conformance.checks.check import check
 
     settings = options.given(arguments, "profile", "generate", "probe")
-    report = check(*arguments.paths, networks=options.networks(arguments), **settings)
+    paths = [options.model_file(path, arguments) for path in arguments.paths]
+    report = check(*paths, networks=options.networks(arguments), **settings)
     if arguments.json:
         output.print_json(report.to_json())
     else:

@@ -9,8 +9,7 @@ from vnnkit.cli.options import Arguments
 from vnnkit.diagnostics import error
 from vnnkit.files import check_targets
 
-_READING = ("input_shape", "model", "trust", "bare")
-_CONVERTING = ("to", "notation", "element_type", "safe_region", "opset", "channels_first", "properties", "format")
+_CONVERTING = ("to", "notation", "element_type", "safe_region", "opset", "channels_first", "properties", "profile")
 
 
 def add_commands(commands: Any) -> None:
@@ -21,15 +20,18 @@ def add_commands(commands: Any) -> None:
     _add_version(group, None)
     group.add_argument("--notation", choices=("unrolled", "matrix"), help="of 1.0 names (default: unrolled)")
     options.add_safe_region(group)
-    options.add_networks(group)
+    options.add_networks(parser)
     group = parser.add_argument_group("models")
-    _add_reading(group)
-    group.add_argument("--format", help="the source's format, where its name does not tell")
-    group.add_argument("--opset", type=int, metavar="N", help="of the written model (default: 13)")
+    help = "vnncomp keeps the operators that are outside the table (default: table)"
+    group.add_argument("--profile", choices=("table", "vnncomp"), help=help)
+    help = "also compare on this property's region; --channels-first writes it again beside the target"
+    group.add_argument("--property", dest="properties", action="append", metavar="QUERY", help=help)
+    group.add_argument("--opset", type=int, metavar="N", help="of the written model (default: 13 for the table)")
     group.add_argument("--channels-first", action="store_true", help="give a channels-last model the input order NCHW")
     parser = options.command(commands, "compare", compare)
     parser.add_argument("models", nargs=2, metavar="MODEL")
-    _add_reading(parser)
+    parser.add_argument("--property", dest="properties", action="append", metavar="QUERY")
+    options.add_reading(parser)
     _add_property(options.command(commands, "property", make_property))
 
 
@@ -38,18 +40,10 @@ def _add_version(parser: Any, default: str | None) -> None:
     parser.add_argument("--element-type", metavar="TYPE", help="of 2.x tensors (default: real)")
 
 
-def _add_reading(parser: Any) -> None:
-    parser.add_argument("--input-shape", type=options.shape, metavar="1,3,32,32", help="with its batch axis")
-    parser.add_argument("--model", metavar="FILE.py:Class", help="the class that a state dict belongs to")
-    parser.add_argument("--trust", action="store_true", help="let the file run code of its own")
-    parser.add_argument("--bare", action="store_true", help="of a .nnet file, only the layers, as VNN-COMP uses them")
-    help = "also compare on this property's region; --channels-first writes it again beside the target"
-    parser.add_argument("--property", dest="properties", action="append", metavar="QUERY", help=help)
-
-
 def _add_property(parser: options.Parser) -> None:
     parser.add_argument("-o", "--output", metavar="QUERY", help="it is printed without this")
     parser.add_argument("--network", metavar="MODEL", help="gives the shapes, and the sample's class")
+    options.add_reading(parser)
     parser.add_argument("--outputs", type=options.count, metavar="N", help="their number, without a network")
     _add_version(parser, "1.0")
     group = parser.add_argument_group("the inputs: a box, or a ball around a sample")
@@ -69,10 +63,12 @@ def convert(arguments: Arguments) -> int:
     from vnnkit.conformance.convert import convert, converter_for
     from vnnkit.conformance.translate import Translation
 
-    settings = options.given(arguments, *_READING, *_CONVERTING)
+    settings = options.given(arguments, *_CONVERTING)
     if networks := options.networks(arguments):
         settings["networks"] = networks
-    if arguments.output is None and not arguments.to and converter_for(arguments.source).__name__ != "convert_query":
+    else:
+        settings |= options.given(arguments, *options.READING)
+    if arguments.output is None and converter_for(arguments.source, arguments.format).__name__ != "convert_query":
         raise error("bad-argument", "say where to write the result, with -o")
     result = convert(arguments.source, arguments.output, **settings)
     if isinstance(result, Translation):
@@ -98,9 +94,9 @@ def _print_translation(translation: Any, arguments: Arguments) -> int:
 
 def compare(arguments: Arguments) -> int:
     """Test whether two models, of any formats, compute the same function."""
-    from vnnkit.converters.convert import compare_models
+    from vnnkit.conformance.models.compare import compare_models
 
-    comparison = compare_models(*arguments.models, **options.given(arguments, *_READING, "properties"))
+    comparison = compare_models(*arguments.models, **options.given(arguments, *options.READING, "properties"))
     if arguments.json:
         output.print_json(comparison.to_json())
     else:
@@ -129,8 +125,8 @@ def make_property(arguments: Arguments) -> int:
     else:
         raise error("bad-argument", "give either --lower and --upper, or --sample and --epsilon")
     within = (options.flat(arguments.output_lower), options.flat(arguments.output_upper))
-    query = make_property(
-        region, sample, within=within, **options.given(arguments, "network", "outputs", "label", "deviation")
-    )
+    network = arguments.network and options.model_file(arguments.network, arguments)
+    settings = options.given(arguments, "outputs", "label", "deviation")
+    query = make_property(region, sample, network=network, within=within, **settings)
     translation = convert_query(query, arguments.output, to=arguments.to, element_type=arguments.element_type)
     return _print_translation(translation, arguments)

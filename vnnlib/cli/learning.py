@@ -60,6 +60,7 @@ def _add_train(parser: options.Parser) -> None:
         "--layers", type=options.shape, metavar="3,20,10,1", help="sizes, from the inputs to the outputs"
     )
     start.add_argument("--network", metavar="MODEL", help="to start from")
+    options.add_reading(parser)
     parser.add_argument(
         "--target",
         dest="targets",
@@ -137,7 +138,7 @@ def train(arguments: Arguments) -> int:
     with output.progress_bar("training") as progress:
         done = train(
             arguments.data,
-            arguments.layers or arguments.network,
+            arguments.layers or options.model_file(arguments.network, arguments),
             arguments.output,
             recipe,
             progress=progress,

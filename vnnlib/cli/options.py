@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from vnnkit.diagnostics import error
-from vnnkit.files import locate
+from vnnkit.files import PathLike, locate
 from vnnkit.verifier.control import METHODS
 
 Arguments = argparse.Namespace
 Parser = argparse.ArgumentParser
+
+READING = ("output_tensor", "input_shape", "format", "model", "trust", "bare")
 
 
 def command(commands: Any, name: str, handle: Callable[[Arguments], int]) -> Parser:
@@ -56,13 +58,33 @@ def flat(lists: list[list[float]] | None) -> list[float] | None:
     return None if lists is None else [value for values in lists for value in values]
 
 
-def add_networks(parser: Any, required: bool = False) -> None:
-    help = "the ONNX model; give one for each network of the query, by name"
+def add_networks(parser: Parser, required: bool = False) -> None:
+    help = "a model of any format; give one for each network of the query, by name"
     parser.add_argument("--network", action="append", metavar="[NAME=]MODEL", required=required, help=help)
+    add_reading(parser)
 
 
-def networks(arguments: Arguments) -> dict[str, str] | None:
-    given: dict[str, str] = {}
+def add_reading(parser: Parser) -> None:
+    group = parser.add_argument_group("reading a model")
+    group.add_argument("--output-tensor", metavar="NAME", help="the output to keep, or a tensor to cut the graph at")
+    group.add_argument("--input-shape", type=shape, metavar="1,3,32,32", help="with its batch axis")
+    group.add_argument("--format", help="the model's format, where its name does not tell")
+    group.add_argument("--model", metavar="FILE.py:Class", help="the class that a state dict belongs to")
+    group.add_argument("--trust", action="store_true", help="let the file run code of its own")
+    group.add_argument("--bare", action="store_true", help="of a .nnet file, only the layers, as VNN-COMP uses them")
+
+
+def model_file(path: str, arguments: Arguments) -> PathLike:
+    """The path, carrying the options of `add_reading` if any is set."""
+    if not (settings := given(arguments, *READING)):
+        return path
+    from vnnkit.converters.source import ModelFile, Reading
+
+    return ModelFile(path, Reading(**settings))
+
+
+def networks(arguments: Arguments) -> dict[str, PathLike] | None:
+    given: dict[str, PathLike] = {}
     for text in arguments.network or ():
         named = None if locate(text).exists() else re.fullmatch(r"(\w+)=(.+)", text, re.DOTALL)
         name, path = named.groups() if named else ("", text)
@@ -70,7 +92,7 @@ def networks(arguments: Arguments) -> dict[str, str] | None:
             raise error(
                 "networks", f"two models are given for `{name}`" if name else "several models need names: NAME=MODEL"
             )
-        given[name] = str(Path(path).expanduser())
+        given[name] = model_file(str(Path(path).expanduser()), arguments)
     return given or None
 
 

@@ -12,6 +12,7 @@ from onnx import external_data_helper
 from vnnkit import spec
 from vnnkit.diagnostics import Finding, VnnkitError, error, past_limit
 from vnnkit.files import PathLike, locate, read_bytes
+from vnnkit.kinds import neighbour_finding
 
 # What else a file named like a model turns out to be: offset, signature, code and description.
 _IMPOSTORS = (
@@ -25,6 +26,8 @@ _IMPOSTORS = (
 
 def load_proto(path: PathLike) -> onnx.ModelProto:
     data = read_bytes(path)
+    if foreign := neighbour_finding(path, data):
+        raise VnnkitError(foreign)
     for offset, signature, code, description in _IMPOSTORS:
         if data.startswith(signature, offset):
             raise error(code, f"this file is {description}", path)

@@ -15,7 +15,7 @@ import onnx
 from onnx import helper
 
 from vnnkit.conformance.checks.models import outside_table
-from vnnkit.converters.convert import convert_model
+from vnnkit.conformance.models.convert import convert_model
 from vnnkit.converters.rewrite.patterns import varying
 from vnnkit.converters.rewrite.rules import RULES
 from vnnkit.converters.source import port_for, with_weights

@@ -10,8 +10,8 @@ from typing import Any
 from vnnkit.conformance.benchmarks.benchmark import INDEX, Row, format_index
 from vnnkit.conformance.checks.check import kind_of
 from vnnkit.conformance.checks.models import check_fit
+from vnnkit.conformance.models.convert import convert_model
 from vnnkit.conformance.translate import convert_query
-from vnnkit.converters.convert import convert_model
 from vnnkit.converters.formats import onnx_file
 from vnnkit.converters.formats.registry import format_of
 from vnnkit.diagnostics import Finding, SourceText, VnnkitError, error

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 
 from vnnkit.conformance.benchmarks.benchmark import INDEX, Row, format_index
+from vnnkit.conformance.models.convert import convert_model
 from vnnkit.conformance.translate import convert_query
-from vnnkit.converters.convert import convert_model
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, new_folder, plain_name, write_bytes, write_text
 from vnnkit.query.builder import Property

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from vnnkit import spec
-from vnnkit.converters.convert import Conversion, convert_model
+from vnnkit.conformance.models.convert import Conversion, convert_model
 from vnnkit.converters.formats.to_torch import to_module
 from vnnkit.diagnostics import error, past_limit
 from vnnkit.files import PathLike

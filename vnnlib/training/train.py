@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
-from vnnkit.converters.convert import convert_model, target_format
+from vnnkit.conformance.models.convert import convert_model
+from vnnkit.converters.convert import target_format
+from vnnkit.converters.networks import NetworkLike
 from vnnkit.diagnostics import error, need
 from vnnkit.files import PathLike, check_targets
 from vnnkit.instance import open_instance
 from vnnkit.model.load import model_files
-from vnnkit.model.model import ModelLike
 from vnnkit.query.query import Query
 from vnnkit.training.data import DataLike, data_files, load_data
 from vnnkit.training.recipe import Recipe, Training
@@ -22,7 +23,7 @@ _SMALL_STEP = 2_000_000
 
 def train(
     data: DataLike,
-    start: Sequence[int] | ModelLike,
+    start: Sequence[int] | NetworkLike,
     target: PathLike | None = None,
     recipe: Recipe | None = None,
     *,

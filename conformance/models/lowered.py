@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vnnkit.converters.source import Run
+from vnnkit.converters.source import Runner
 from vnnkit.model.model import Array, Model
 from vnnkit.verifier.lowering.builder import Builder, View
 from vnnkit.verifier.lowering.network import lower_network
@@ -26,7 +26,7 @@ def lowered_graph(model: Model) -> Graph:
     return Graph(build.input, build.variable(build.join(outputs)).node)
 
 
-def verifier_runner(model: Model) -> Run:
+def verifier_runner(model: Model) -> Runner:
     graph, ends = lowered_graph(model), np.cumsum([math.prod(port.least_shape) for port in model.outputs])
 
     def run(inputs: Sequence[Array]) -> list[Array]:

@@ -1,0 +1,1 @@
+"""Converting and comparing models: the converters, with the verifier as a further check."""
