@@ -165,6 +165,74 @@ BEYOND = {
     "sparse-matmul": ("Y = MatMul(X, W)", (2, 60), {"W": np.eye(60, 4, -3) + np.eye(60, 4, -50) * normal(4)}),
     "gelu-tanh": ('Y = Gelu<approximate="tanh">(X)', ROW, {}, 20),
 }
+
+
+def recurrent(kind, settings="", directions=1, operands="W, R, B", results="S, H"):
+    """Three steps of two sequences, and the sum of all results."""
+    rows = 2 * {"RNN": 1, "GRU": 3, "LSTM": 4}[kind]
+    shapes = {"W": (rows, 2), "R": (rows, 2), "B": (2 * rows,), "I": (2, 2), "J": (2, 2), "P": (6,)}
+    weights = {name: normal(directions, *shape) for name, shape in shapes.items() if name in operands}
+    return f"{results} = {kind}<hidden_size=2{settings}>(X, {operands}) Y = Sum({results})", (3, 2, 2), weights
+
+
+BEYOND |= {
+    **{name.lower(): (f"Y = {name}(X)", ROW, {}, 18) for name in ("Atan", "Sinh", "Cosh", "Softsign", "Mish")},
+    "tan": ("T = Tanh(X) Y = Tan(T)", ROW, {}),
+    "thresholdedrelu": ("Y = ThresholdedRelu<alpha=0.3>(X)", ROW, {}),
+    "xor": ("A = Less(X, C) B = Less(X, D) E = Xor(A, B) Y = Cast<to=1>(E)", ROW, {"C": normal(6), "D": normal(6)}),
+    "mean": ("S = Sin(X) Y = Mean(X, S, C)", ROW, {"C": normal(2, 1)}),
+    **{
+        kind.lower(): (f"Y = {kind}<axes=[0,-1]>(X)", (2, 3, 2), {})
+        for kind in ("ReduceL1", "ReduceL2", "ReduceSumSquare")
+    },
+    "reducelogsum": ("S = Sigmoid(X) Y = ReduceLogSum(S)", ROW, {}),
+    "cumsum": ("P = CumSum(X, A) Y = CumSum<exclusive=1, reverse=1>(P, A)", (3, 2), {"A": np.array(0)}),
+    "instancenormalization": (
+        "Y = InstanceNormalization<epsilon=0.1>(X, S, B)",
+        (2, 2, 3),
+        {"S": normal(2), "B": normal(2)},
+    ),
+    "groupnormalization": (
+        "Y = GroupNormalization<num_groups=2, epsilon=0.1>(X, S, B)",
+        (1, 4, 2),
+        {"S": normal(4), "B": normal(4)},
+        21,
+    ),
+    "argmax": ("R = Relu(X) I = ArgMax<axis=1>(R) Y = Cast<to=1>(I)", (2, 4, 3), {}),
+    "argmin-last": ("R = Relu(X) I = ArgMin<keepdims=0, select_last_index=1>(R) Y = Cast<to=1>(I)", (4, 3), {}),
+    "hardmax": ("R = Relu(X) Y = Hardmax<axis=1>(R)", (2, 3, 2), {}),
+    "onehot": ("I = Cast<to=7>(X) Y = OneHot<axis=1>(I, D, V)", (2, 4), {"D": np.array(2), "V": [-0.5, 3.0]}),
+    "scatternd": ("S = Sin(X) U = Gather(S, G) Y = ScatterND(X, I, U)", (3, 2), {"G": [0, 1], "I": [[-1], [0]]}),
+    "scatterelements": ("Y = ScatterElements<axis=1>(C, I, X)", (2, 2), {"C": normal(2, 4), "I": [[3, 0], [-3, 2]]}),
+    "trilu": ("Y = Trilu<upper=0>(X, K)", (2, 3, 3), {"K": np.array(-1)}, 14),
+    "range": (
+        "S = Size(X) R = Range(O, S, T) F = Cast<to=1>(R) Z = Add(X, F) Y = Sin(Z)",
+        ROW,
+        {"O": np.array(0), "T": np.array(1)},
+    ),
+    "einsum": ('Y = Einsum<equation="b...i, oik -> ...ob">(X, W)', (2, 3, 2), {"W": normal(4, 2, 3)}),
+    "einsum-implicit": ('Y = Einsum<equation="ja,j,Bj">(X, W, V)', (3, 2), {"W": normal(3), "V": normal(4, 3)}),
+    "einsum-diagonal": ('Y = Einsum<equation="iij->j">(X)', (3, 3, 2), {}),
+    "einsum-attention": ('Y = Einsum<equation="hid,hjd->hij">(X, X)', (2, 2, 3), {}),
+    **{
+        f"resize-{name}": (
+            f'Y = Resize<mode="linear", coordinate_transformation_mode="{name}">(X, "", S)',
+            (1, 1, 3, 5),
+            {"S": [1.0, 1.0, 2.5, 0.7]},
+            19,
+        )
+        for name in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+    },
+    "resize-sizes": ('Y = Resize<mode="linear">(X, "", "", S)', (1, 2, 3, 2), {"S": [1, 2, 4, 5]}),
+    "upsample-linear": ('Y = Upsample<mode="linear">(X, S)', (1, 1, 2, 3), {"S": [1.0, 1.0, 2.0, 2.0]}, 9),
+    "rnn": recurrent("RNN", ', direction="reverse", activations=["Relu"]'),
+    "gru": recurrent("GRU", operands="W, R"),
+    "gru-linear": recurrent("GRU", ', linear_before_reset=1, direction="bidirectional"', 2, 'W, R, B, "", I'),
+    "lstm": recurrent("LSTM", results="S, H, C"),
+    "lstm-peepholes": recurrent("LSTM", ', direction="bidirectional", clip=1.0', 2, 'W, R, B, "", I, J, P', "S, H, C"),
+    "lstm-coupled": recurrent("LSTM", ", input_forget=1"),
+    "gru-clipped": recurrent("GRU", ", clip=0.5"),
+}
 ALL = TABLE | REWRITABLE | BEYOND
 
 

@@ -1,11 +1,12 @@
-"""Waves, staircases and the newer activations, against mpmath and onnxruntime."""
+"""Waves, staircases, the newer activations and composite kernels, against mpmath and onnxruntime."""
 
 import mpmath
 import numpy as np
+import onnx.parser
 import pytest
 from mpmath import mpf
 
-from support import model, runtime
+from support import model, predict
 from vnnkit.model.model import load_model
 from vnnkit.verifier.lowering.builder import Builder, whole
 from vnnkit.verifier.lowering.network import lower_network
@@ -25,6 +26,11 @@ EXACT = {
         z * (1 + mpmath.tanh(mpmath.sqrt(2 / mpmath.pi) * (z + mpf("0.044715") * z**3))) / 2
     ),
     activations.HARD_SWISH: lambda z: z * min(max(z + 3, 0), 6) / 6,
+    activations.ROOT: lambda z: mpmath.sqrt(max(z, 0)),
+    activations.SOFTSIGN: lambda z: z / (1 + abs(z)),
+    activations.ARCTAN: mpmath.atan,
+    activations.SINH: mpmath.sinh,
+    activations.COSH: mpmath.cosh,
 }
 
 
@@ -70,7 +76,17 @@ def test_a_wave_between_two_large_floats_still_reaches_its_crests():
     assert (least, most) == (-1, 1)
 
 
-KERNELS = ["Sin", "Cos", "Erf", "Gelu", 'Gelu<approximate="tanh">', "Selu", "HardSwish"]
+def typed_bounds(proto, point):
+    """On the model's flattened output at that one input, in the model's own arithmetic."""
+    loaded, build = load_model(proto), Builder(point[:, None], point[:, None], typed=True)
+    [port] = loaded.inputs
+    inputs, feeds = {"X": whole(build.input, port.shape)}, {"X": point.astype(port.dtype).reshape(port.shape)}
+    with np.errstate(all="ignore"):
+        [output] = lower_network(loaded, build, inputs, feeds, ["Y"])
+        return build.bounds(output.reshape([-1]))
+
+
+KERNELS = ["Sin", "Cos", "Erf", "Gelu", 'Gelu<approximate="tanh">', "Selu", "HardSwish", "Atan", "Softsign"]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
@@ -79,11 +95,44 @@ def test_onnxruntimes_kernels_stay_within_their_allowance(kernel, dtype):
     magnitudes = np.concatenate([np.geomspace(1e-6, np.finfo(dtype).max ** 0.3, 8000), np.arange(0, 20, 1 / 256)])
     points = np.concatenate([magnitudes, -magnitudes]).astype(dtype).astype(float)
     proto = model(f"Y = {kernel}(X)", points.shape, opset=20, dtype=dtype)
-    with np.errstate(all="ignore"):
-        build = Builder(points[:, None], points[:, None], typed=True)
-        inputs = {"X": whole(build.input, points.shape)}
-        [output] = lower_network(load_model(proto), build, inputs, {"X": points.astype(dtype)}, ["Y"])
-        lower, upper = build.bounds(output)
-    expected = runtime(proto)(points)
+    lower, upper = typed_bounds(proto, points)
+    expected = predict(proto, points)
     assert ((lower <= expected) & (expected <= upper)).all()
     assert np.median(upper - lower) < 400 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
+def test_the_gates_of_onnxruntimes_recurrent_kernels_stay_within_their_allowance(kind):
+    rows = {"RNN": 1, "GRU": 3, "LSTM": 4}[kind]
+    points = np.linspace(-25, 25, 8000).astype(np.float32).astype(float)
+    weights = {"W": np.ones((1, rows, 1)), "R": np.ones((1, rows, 1)) / 2}
+    proto = model(f"Y = {kind}<hidden_size=1>(X, W, R)", (2, 4000, 1), weights)
+    lower, upper = typed_bounds(proto, points)
+    expected = predict(proto, points).ravel()
+    assert ((lower <= expected) & (expected <= upper)).all()
+    assert (upper - lower).max() < 1e-4
+
+
+def test_linear_resize_allows_for_coordinates_that_onnxruntime_finds_in_float32():
+    points = np.resize([1.0, -1.0], 3000)
+    proto = model('Y = Resize<mode="linear">(X, "", S)', (1, 3000), {"S": [1.0, 1.7]})
+    lower, upper = typed_bounds(proto, points)
+    expected = predict(proto, points).ravel()
+    assert ((lower <= expected) & (expected <= upper)).all()
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Scaler<offset=[1.5, -2.0], scale=[0.25, 3.0]>",
+        "Scaler<offset=[1.5], scale=[0.3]>",
+        "LinearRegressor<coefficients=[1.0, 2.0, -0.3, 4.0], intercepts=[0.5, 0.7], targets=2>",
+    ],
+)
+def test_scikit_learns_affine_operators_match_onnxruntime(node):
+    text = f"net (float[3,2] X) => (float[3,2] Y) {{ Y = ai.onnx.ml.{node}(X) }}"
+    proto = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["ai.onnx.ml": 1]> {text}')
+    points = np.random.default_rng(0).normal(size=6).astype(np.float32).astype(float)
+    lower, upper = typed_bounds(proto, points)
+    expected = predict(proto, points).ravel()
+    assert ((lower <= expected) & (expected <= upper) & (upper - lower < 1e-4)).all()

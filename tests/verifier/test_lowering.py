@@ -106,7 +106,7 @@ def test_onnxruntimes_kernels_stay_within_their_allowance(kernel, dtype):
 
 def test_every_unsupported_operator_is_named_and_none_is_skipped():
     with pytest.raises(vnnkit.VnnkitError) as refusal:
-        vnnkit.verify(vnnkit.parse_query(text_v1(1, 1, "(>= Y_0 5)")), model("A = Hardmax(X) Y = Det(A)", (1, 1)))
+        vnnkit.verify(vnnkit.parse_query(text_v1(1, 1, "(>= Y_0 5)")), model("A = Acos(X) Y = Det(A)", (1, 1)))
     assert codes(refusal.value.findings) == ["unsupported"] * 2
 
 

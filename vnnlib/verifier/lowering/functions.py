@@ -30,21 +30,23 @@ def _sign(call: Call) -> View:
 def _gelu(call: Call) -> View:
     """The gate's error is absolute, and the operand multiplies it until the gate closes."""
     forms = {"none": activations.GELU, "tanh": activations.GELU_TANH}
-    form = call.attribute("approximate", "none")
+    form = call.attribute("approximate")
     if form not in forms:
         raise UnsupportedError(f"the approximation `{form}`")
     return _approximate(forms[form], ALLOWANCE * _GATE_CLOSED)(call)
 
 
 def _selu(call: Call) -> View:
-    alpha, gamma = call.attribute("alpha", 1.6732632423543772), call.attribute("gamma", 1.0507009873554805)
+    alpha, gamma = call.attribute("alpha"), call.attribute("gamma")
     scaled = call.build.combine((gamma, call.build.activate(activations.elu(alpha), call[0])))
     return call.disturbed(scaled, ALLOWANCE, ALLOWANCE * abs(alpha * gamma))
 
 
 OPERATORS: dict[str, Lower] = {
+    "Atan": _approximate(activations.ARCTAN),
     "Ceil": _exact(activations.CEIL),
     "Cos": _approximate(activations.COS),
+    "Cosh": _approximate(activations.COSH),
     "Erf": _approximate(activations.ERF),
     "Floor": _exact(activations.FLOOR),
     "Gelu": _gelu,
@@ -53,4 +55,6 @@ OPERATORS: dict[str, Lower] = {
     "Selu": _selu,
     "Sign": _sign,
     "Sin": _approximate(activations.SIN),
+    "Sinh": _approximate(activations.SINH),
+    "Softsign": _approximate(activations.SOFTSIGN),
 }

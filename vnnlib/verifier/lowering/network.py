@@ -8,15 +8,30 @@ from vnnkit.diagnostics import Finding, VnnkitError
 from vnnkit.model.model import Model
 from vnnkit.model.nodes import NodeCall, UnsupportedError
 from vnnkit.model.walk import Refusal, walk
-from vnnkit.verifier.lowering import elementwise, functions, layers, normalisation, structure, upsampling
+from vnnkit.verifier.lowering import (
+    classical,
+    composite,
+    einsum,
+    elementwise,
+    functions,
+    indices,
+    layers,
+    normalisation,
+    norms,
+    recurrent,
+    resize,
+    structure,
+    upsampling,
+)
 from vnnkit.verifier.lowering.builder import Builder, Value, View
 from vnnkit.verifier.lowering.call import Call
 from vnnkit.verifier.network.rounding import Array
 
 OPERATORS = structure.OPERATORS | elementwise.OPERATORS | functions.OPERATORS | layers.OPERATORS
-OPERATORS |= normalisation.OPERATORS | upsampling.OPERATORS
+OPERATORS |= normalisation.OPERATORS | upsampling.OPERATORS | resize.OPERATORS | norms.OPERATORS
+OPERATORS |= composite.OPERATORS | einsum.OPERATORS | indices.OPERATORS | recurrent.OPERATORS | classical.OPERATORS
 # Any operator may act on constants alone, but these never do anything else.
-CONSTANT_OPERATORS = ("Constant", "ConstantOfShape")
+CONSTANT_OPERATORS = ("Constant", "ConstantOfShape", "Range")
 OPSETS = (7, 23)
 
 
@@ -29,7 +44,7 @@ def lower_network(
     def lower(call: NodeCall[View]) -> Value | list[Value]:
         if call.node.op_type not in OPERATORS:
             raise UnsupportedError
-        if not OPSETS[0] <= model.opset <= OPSETS[1]:
+        if call.node.domain != "ai.onnx.ml" and not OPSETS[0] <= model.opset <= OPSETS[1]:
             raise UnsupportedError(f"opset {model.opset}")
         if not call.example.size:
             return call.example

@@ -268,3 +268,27 @@ HARD_SWISH = Activation(
     lambda slope, *_: [3 * slope - 1.5, -3.0, 3.0],
     (-0.375, np.inf),
 )
+# The root of a sum of squares: flat below zero, where only loose bounds reach.
+ROOT = Activation(
+    "Root",
+    lambda z: np.sqrt(np.maximum(z, 0)),
+    lambda z: 0.5 / np.sqrt(np.maximum(z, 1e-30)),
+    lambda slope, *_: [0.25 / (slope * slope), 0.0],
+    (0, np.inf),
+)
+SOFTSIGN = Activation(
+    "Softsign",
+    lambda z: z / (1 + np.abs(z)),
+    lambda z: (1 + np.abs(z)) ** -2,
+    lambda slope, *_: _both_signs(slope**-0.5 - 1),
+    (-1, 1),
+)
+ARCTAN = Activation(
+    "Atan",
+    np.arctan,
+    lambda z: 1 / (1 + z * z),
+    lambda slope, *_: _both_signs(np.sqrt(1 / slope - 1)),
+    (-1.5708, 1.5708),
+)
+SINH = Activation("Sinh", np.sinh, np.cosh, lambda slope, *_: _both_signs(np.arccosh(slope)))
+COSH = Activation("Cosh", np.cosh, np.sinh, lambda slope, *_: [np.arcsinh(slope)], (1, np.inf))

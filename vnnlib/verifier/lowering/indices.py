@@ -1,0 +1,101 @@
+"""Operators that compute positions, or write at them."""
+
+import math
+
+import numpy as np
+
+from vnnkit.model.nodes import UnsupportedError
+from vnnkit.verifier.lowering.builder import Value, View
+from vnnkit.verifier.lowering.call import Call, Lower
+from vnnkit.verifier.lowering.composite import joined_last, moved, steps_of
+from vnnkit.verifier.network.activations import STEP, TRUNCATE
+
+_MOST_COMPARISONS = 2_000_000
+
+
+def _winners(call: Call, values: View, last: bool = False) -> View:
+    """Along the last axis, 1 at the first (or last) of the largest elements and 0 elsewhere.
+
+    Each pair is compared once, and the winner is the element that wins all its comparisons.
+    """
+    build, count = call.build, values.shape[-1]
+    if last:
+        return _winners(call, values[..., ::-1])[..., ::-1]
+    if count == 1:
+        return build.variable(np.ones(values.shape))
+    if values.index.size * count > _MOST_COMPARISONS:
+        raise UnsupportedError(f"so many elements, which take over {_MOST_COMPARISONS:,} comparisons")
+    earlier, later = np.triu_indices(count, 1)
+    overtakes = build.activate(STEP, build.combine((1, values[..., later]), (-1, values[..., earlier])))
+    pairs, signs = np.zeros((count, count), int), np.zeros((count, count))
+    pairs[earlier, later] = pairs[later, earlier] = np.arange(len(earlier))
+    signs[earlier, later], signs[later, earlier] = -1, 1
+    # The element at `i` wins if it overtakes the `i` elements before it, and none overtakes it.
+    score = build.total(overtakes[..., pairs], signs)
+    return build.activate(STEP, build.combine((1, score), (1, 0.5 - np.arange(count))))
+
+
+def _position_of_extreme(call: Call) -> View:
+    values = moved(call.view(), call.attribute("axis"), -1)
+    if call.node.op_type == "ArgMin":
+        values = call.build.combine((-1, values))
+    winners = _winners(call, values, last=bool(call.attribute("select_last_index")))
+    return call.build.total(winners, np.arange(values.shape[-1])).reshape(call.shape)
+
+
+def _hardmax(call: Call) -> View:
+    axes, places = call.softmax_axes(), View(call.view().node, np.arange(call.example.size).reshape(call.shape))
+    winners = _winners(call, joined_last(call.view(), axes))
+    return winners.reshape([-1])[np.argsort(joined_last(places, axes).index.ravel())].reshape(call.shape)
+
+
+def _hits(call: Call, indices: View, count: int) -> View:
+    """Along a new last axis, 1 at the position that each index names. Negative ones count from the end."""
+    build, positions = call.build, np.arange(-count, count + 1)
+    reached = build.activate(STEP, build.combine((1, indices[..., None]), (1, 0.5 - positions)))
+    equal = build.combine((1, reached[..., :-1]), (-1, reached[..., 1:]))
+    return build.combine((1, equal[..., :count]), (1, equal[..., count:]))
+
+
+def _one_hot(call: Call) -> View:
+    build, indices, depth = call.build, call.view(), int(call.constant(1).item())
+    if steps_of(call).dtype.kind == "f":
+        indices = build.activate(TRUNCATE, indices)
+    hot = moved(_hits(call, indices, depth), -1, call.attribute("axis"))
+    cold = build.combine((1, np.ones(())), (-1, hot))
+    return build.combine((1, build.product(call[2][0:1], cold)), (1, build.product(call[2][1:2], hot)))
+
+
+def _scatter(call: Call) -> View:
+    if call.attribute("reduction", "none") != "none":
+        raise UnsupportedError("a reduction")
+    indices, size = call.constant(1), call.example.size
+    places = np.arange(size).reshape(call.shape)
+    if call.node.op_type == "ScatterND":
+        written = places[tuple(np.moveaxis(indices, -1, 0))]
+    else:
+        where = list(np.indices(indices.shape))
+        where[call.attribute("axis")] = indices
+        written = places[tuple(where)]
+    if len(np.unique(written)) < written.size:
+        raise UnsupportedError("a position that is written twice, which ONNX leaves undefined")
+    positions = np.arange(size)
+    positions[written.ravel()] = size + np.arange(math.prod(call[2].shape))
+    return call.build.pick([call[0], call[2]], positions.reshape(call.shape))
+
+
+def _triangle(call: Call) -> Value:
+    offset = int(call.constant(1).item()) if call.given(1) else 0
+    positions = 1 + np.arange(call.example.size).reshape(call.shape)
+    kept = np.triu(positions, offset) if call.attribute("upper") else np.tril(positions, offset)
+    return call.build.pick([np.zeros(()), call[0]], kept)
+
+
+OPERATORS: dict[str, Lower] = {
+    "ArgMax": _position_of_extreme,
+    "ArgMin": _position_of_extreme,
+    "Hardmax": _hardmax,
+    "OneHot": _one_hot,
+    "Trilu": _triangle,
+    **dict.fromkeys(["Scatter", "ScatterElements", "ScatterND"], _scatter),
+}
