@@ -211,7 +211,7 @@ BEYOND |= {
         {"O": np.array(0), "T": np.array(1)},
     ),
     "einsum": ('Y = Einsum<equation="b...i, oik -> ...ob">(X, W)', (2, 3, 2), {"W": normal(4, 2, 3)}),
-    "einsum-implicit": ('Y = Einsum<equation="ja,j,Bj">(X, W, V)', (3, 2), {"W": normal(3), "V": normal(4, 3)}),
+    "einsum-implicit": ('Y = Einsum<equation="jc,j,bj">(X, W, V)', (3, 2), {"W": normal(3), "V": normal(4, 3)}),
     "einsum-diagonal": ('Y = Einsum<equation="iij->j">(X)', (3, 3, 2), {}),
     "einsum-attention": ('Y = Einsum<equation="hid,hjd->hij">(X, X)', (2, 2, 3), {}),
     **{

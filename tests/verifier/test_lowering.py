@@ -59,8 +59,8 @@ def test_each_lowering_matches_onnxruntime_and_its_float_bounds_hold_without_sla
             np.testing.assert_allclose(graph.evaluate(points.T)[graph.output].T, expected, rtol=1e-4, atol=1e-5)
             if size < 1000:
                 core = reduce_graph(graph, lower[:, None], upper[:, None], Control(np.inf, 1, False, None, print))
-                assert (core.root.low[core.neurons :, 0] <= expected).all()
-                assert (core.root.high[core.neurons :, 0] >= expected).all()
+                assert (core.root.row_lower[core.neurons :, 0] <= expected).all()
+                assert (core.root.row_upper[core.neurons :, 0] >= expected).all()
 
 
 @pytest.mark.parametrize("activation", EXACT, ids=lambda activation: activation.name)
