@@ -1,4 +1,14 @@
-"""What is left of a network on a box, without its linear neurons, and the check that proves bounds on it."""
+"""A network on a box without its linear neurons, and the one check that proves bounds on it.
+
+The check is weak Lagrangian duality (Wong and Kolter, 2018; Dvijotham et al., 2018). Write `g` for the free inputs and
+the activations' values, and `z = matrix @ g + bias` for the rows. For any multipliers `m`,
+
+    objective @ g  =  objective @ g + m @ (matrix @ g + bias - z).
+
+The right side is a sum of terms that each depend on one input, or on one `z[i]` and its activation. Minimising each
+term by itself, within its own bounds, therefore gives a lower bound. Back-substitution (CROWN, DeepPoly), gradient
+ascent and linear programs are only ways to choose `m`, so no fault in them can make a bound wrong.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +42,10 @@ class Layer(NamedTuple):
 
 
 class Regions(NamedTuple):
-    """One region a column: bounds on the free inputs and on the rows. A single column stands for all."""
+    """Bounds on the free inputs, as (inputs, regions), and on the rows, as (rows, regions).
+
+    An array with a single column holds for all regions.
+    """
 
     input_lower: Array
     input_upper: Array
@@ -41,6 +54,9 @@ class Regions(NamedTuple):
 
     def take(self, columns: Array | slice) -> Regions:
         return Regions(*(side if side.shape[1] == 1 else side[:, columns] for side in self))
+
+    def rows(self, span: slice) -> tuple[Array, Array]:
+        return self.row_lower[span], self.row_upper[span]
 
     def empty(self) -> Array:
         has_no_input = (self.input_lower > self.input_upper).any(axis=0)
@@ -51,8 +67,11 @@ class Regions(NamedTuple):
 class Core:
     """Generators `g` are the free inputs, then one `f(z[i])` for each neuron `i`. Rows are the neurons, then outputs.
 
-    Row `i` uses generators of earlier layers only, and `|z[i] - matrix[i] @ g - bias[i]| <= slack[i]`. The slack
-    also covers the rounding of any sum that a multiple of the row enters, on any region within `root`.
+    `matrix` is (rows, generators), and a row uses generators of earlier layers only. Within `root`,
+
+        |z[i] - matrix[i] @ g - bias[i]| <= slack[i].
+
+    The slack also covers the rounding of any sum that a multiple of the row enters. `free` numbers the free inputs,
     `box` has the bounds of all inputs, and `entering` those of what enters each activation of the graph.
     """
 
@@ -74,6 +93,11 @@ class Core:
         return self.layers[-1].span.stop if self.layers else 0
 
     @property
+    def outputs(self) -> slice:
+        """Their rows."""
+        return slice(self.neurons, len(self.bias))
+
+    @property
     def only_relu(self) -> bool:
         return all(layer.activation is RELU for layer in self.layers)
 
@@ -83,16 +107,18 @@ class Core:
         return self.matrix.astype(np.float32) if self.matrix.size > _SINGLE_PRECISION_CELLS else self.matrix
 
     @cached_property
-    def direct(self) -> Banded:
-        """The part of the matrix that acts on the inputs."""
+    def input_matrix(self) -> Banded:
+        """The columns of the free inputs."""
         return Banded(self.matrix[:, : self.inputs], self.rough_matrix[:, : self.inputs])
 
     @property
     def cost(self) -> int:
         """Of one pass for one region, in multiplications. The work on each row and generator counts too."""
-        return int(self.matrix.size + 60 * self.inputs + 250 * len(self.bias) * (1 if self.only_relu else 6))
+        per_row = 250 if self.only_relu else 1500
+        return int(self.matrix.size + 60 * self.inputs + per_row * len(self.bias))
 
     def columns(self, layer: Layer) -> slice:
+        """The layer's generators."""
         return slice(self.inputs + layer.span.start, self.inputs + layer.span.stop)
 
     @cached_property
@@ -101,59 +127,53 @@ class Core:
         return [self._prefix(depth, layer.span.start) for depth, layer in enumerate(self.layers)]
 
     def _prefix(self, depth: int, rows: int) -> Core:
-        root = self.root._replace(row_lower=self.root.row_lower[:rows], row_upper=self.root.row_upper[:rows])
+        root = Regions(self.root.input_lower, self.root.input_upper, *self.root.rows(slice(rows)))
         matrix, bias, slack = self.matrix[:rows, : self.inputs + rows], self.bias[:rows], self.slack[:rows]
         return replace(self, layers=self.layers[:depth], matrix=matrix, bias=bias, slack=slack, root=root)
 
     def lower_bound(self, objective: Array | None, multipliers: Array, regions: Regions) -> Array:
         """A proved lower bound on `objective @ g` in each region, whatever the multipliers are.
 
-        Adding `multipliers @ (matrix @ g + bias - z)` changes the objective by at most the slack, and leaves a sum
-        of terms that each depend on one input or one row. Without an objective, a bound above zero shows that the
-        region is empty. The objective's own rounding is left to the slack of the row that it comes from.
+        `objective` is (generators, regions), and `multipliers` is (rows, regions). No objective stands for zero, so a
+        bound above zero then shows that the region is empty. The objective's own rounding is left to the slack of the
+        row that it comes from.
         """
         multipliers = multipliers.astype(np.float64)
         total = self.bias @ multipliers - self.slack @ np.abs(multipliers)
-        direct = self.direct.backward(multipliers)
+        weights = self.input_matrix.backward(multipliers)
         if objective is not None:
-            direct += objective[: self.inputs]
-        total += np.minimum(direct * regions.input_lower, direct * regions.input_upper).sum(axis=0)
+            weights += objective[: self.inputs]
+        total += np.minimum(weights * regions.input_lower, weights * regions.input_upper).sum(axis=0)
         for layer in self.layers:
             later, columns = slice(layer.span.stop, None), self.columns(layer)
-            weights = self.matrix[later, columns].T @ multipliers[later] + (
-                0 if objective is None else objective[columns]
-            )
-            low, high, tilt = regions.row_lower[layer.span], regions.row_upper[layer.span], multipliers[layer.span]
-            total += layer.activation.floor(weights, tilt, low, high).sum(axis=0)
-        low, high, tilt = (
-            regions.row_lower[self.neurons :],
-            regions.row_upper[self.neurons :],
-            multipliers[self.neurons :],
-        )
-        total -= np.maximum(tilt * low, tilt * high).sum(axis=0)
+            weights = self.matrix[later, columns].T @ multipliers[later]
+            if objective is not None:
+                weights += objective[columns]
+            total += layer.activation.floor(weights, multipliers[layer.span], *regions.rows(layer.span)).sum(axis=0)
+        lower, upper = regions.rows(self.outputs)
+        total -= np.maximum(multipliers[self.outputs] * lower, multipliers[self.outputs] * upper).sum(axis=0)
         return np.where(np.isfinite(total), total - gamma(0) * np.abs(total) - TINY, -np.inf)
 
     def evaluate(self, points: Array) -> Array:
-        """The outputs at these free inputs, roughly."""
+        """From (free inputs, points) to (outputs, points), roughly."""
         matrix = self.rough_matrix
-        rows = self.direct.forward(points.astype(matrix.dtype)) + self.bias[:, None].astype(matrix.dtype)
+        rows = self.input_matrix.forward(points.astype(matrix.dtype)) + self.bias[:, None].astype(matrix.dtype)
         for layer in self.layers:
-            rows[layer.span.stop :] += matrix[layer.span.stop :, self.columns(layer)] @ layer.activation.value(
-                rows[layer.span]
-            )
-        return np.asarray(rows[self.neurons :])
+            later = slice(layer.span.stop, None)
+            rows[later] += matrix[later, self.columns(layer)] @ layer.activation.value(rows[layer.span])
+        return np.asarray(rows[self.outputs])
 
     def regions(self, problem: Problem) -> Regions:
-        """One for each case."""
+        """One for each case: its box, and its limits as upper bounds on the outputs' rows."""
         boxes = problem.box_of if problem.lower.shape[1] > 1 else slice(None)
-        low, high = self.root.row_lower.repeat(len(problem), axis=1), self.root.row_upper.repeat(len(problem), axis=1)
-        high[self.neurons :] = np.minimum(high[self.neurons :], problem.limits)
-        return Regions(problem.lower[self.free][:, boxes], problem.upper[self.free][:, boxes], low, high)
+        lower, upper = (side.repeat(len(problem), axis=1) for side in (self.root.row_lower, self.root.row_upper))
+        upper[self.outputs] = np.minimum(upper[self.outputs], problem.limits)
+        return Regions(problem.lower[self.free][:, boxes], problem.upper[self.free][:, boxes], lower, upper)
 
     def limits(self, regions: Regions) -> Array:
         """What each region asks of the outputs, as (outputs, regions). Infinite where the root's bound gives that."""
-        upper = regions.row_upper[self.neurons :]
-        return np.where(upper < self.root.row_upper[self.neurons :], upper, np.inf)
+        upper = regions.row_upper[self.outputs]
+        return np.where(upper < self.root.row_upper[self.outputs], upper, np.inf)
 
     def input_split(self, free_input: int, value: float) -> InputSplit:
         return InputSplit(int(self.free[free_input]), float(value))
@@ -163,16 +183,17 @@ class Core:
         return NeuronSplit(layer.node, int(layer.neurons[neuron - layer.span.start]), float(below), float(above))
 
     def with_fixed_inputs(self, points: Array) -> Array:
-        """Points with all inputs, from their free ones."""
+        """From (free inputs, points) to (all inputs, points)."""
         whole = ((self.box[0] + self.box[1]) / 2).repeat(points.shape[1], axis=1)
         whole[self.free] = points
         return whole
 
     def subdomain(self, region: Regions) -> Subdomain:
+        """One region, in the graph's terms."""
         lower, upper = self.box[0].copy(), self.box[1].copy()
         lower[self.free], upper[self.free] = region.input_lower, region.input_upper
-        entering = {node: (low.copy(), high.copy()) for node, (low, high) in self.entering.items()}
+        entering = {node: (least.copy(), most.copy()) for node, (least, most) in self.entering.items()}
         for layer in self.layers:
-            low, high = entering[layer.node]
-            low[layer.neurons], high[layer.neurons] = region.row_lower[layer.span], region.row_upper[layer.span]
+            least, most = entering[layer.node]
+            least[layer.neurons], most[layer.neurons] = region.rows(layer.span)
         return Subdomain(lower, upper, entering)

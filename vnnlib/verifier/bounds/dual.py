@@ -1,9 +1,17 @@
-"""Finding good multipliers for a batch of regions, by back-substitution and gradient ascent."""
+"""Finding good multipliers for a batch of regions, by back-substitution and gradient ascent.
+
+One backward pass is CROWN (Zhang et al., 2018): from the last layer to the first, each activation is replaced by a
+line, which leaves `objective @ g >= weights @ x + constant`, and that is minimised on the box. Adam then moves the
+lines' parameters to raise this bound (α,β-CROWN; Xu et al., 2021; Wang et al., 2021). All of it may run in float32,
+because `Core.lower_bound` computes the bound again from the multipliers.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Regions
-from vnnkit.verifier.bounds.relaxations import relaxation
+from vnnkit.verifier.bounds.relaxations import Substitution, relaxation
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import Deadline
 
@@ -13,134 +21,180 @@ _LAST_RATE = 0.1
 _DOUBT = 1e-5
 
 
+class DualPoint(NamedTuple):
+    """One backward pass. `parameters` and `multipliers` are (rows, regions), and `weights` is (generators, regions).
+
+    `estimate` is each region's bound, without its rounding. `rows` has their values in the relaxed network, at the
+    worst input of a recent pass, if gradient ascent has been run.
+    """
+
+    parameters: Array
+    multipliers: Array
+    weights: Array
+    substitutions: list[Substitution]
+    estimate: Array
+    rows: Array | None = None
+
+
 class Dual:
     """Bounds `objective @ g` from below or, without an objective, tries to show that each region is empty.
 
-    There is one parameter for each row of the core. Those of the outputs weigh their limits against each other.
-    NaN in `parameters` asks for the default.
+    `objective` is (generators, regions). There is one parameter for each row of the core. Those of the outputs are
+    shares that add up to one, and weigh the outputs' limits against each other.
     """
 
-    def __init__(
-        self, core: Core, regions: Regions, objective: Array | None = None, parameters: Array | None = None
-    ) -> None:
+    def __init__(self, core: Core, regions: Regions, objective: Array | None = None) -> None:
         self._core, self._regions, self._exact_objective = core, regions, objective
         self._matrix = core.rough_matrix
-        dtype, outputs = self._matrix.dtype, slice(core.neurons, None)
-        lower, upper, low, high = (side.astype(dtype) for side in regions)
-        self._centre, self._radius = (lower + upper) / 2, (upper - lower) / 2
+        dtype = self._matrix.dtype
+        rough = Regions(*(side.astype(dtype) for side in regions))
+        self._centre = (rough.input_lower + rough.input_upper) / 2
+        self._radius = (rough.input_upper - rough.input_lower) / 2
         self._bias = core.bias.astype(dtype)
         self._objective = None if objective is None else objective.astype(dtype)
+        self._count = rough.row_lower.shape[1] if objective is None else objective.shape[1]
         self.relaxations = [
-            relaxation(node.activation, low[span], high[span], (core.root.row_lower[span], core.root.row_upper[span]))
-            for node, _, span in core.layers
+            relaxation(layer.activation, *rough.rows(layer.span), core.root.rows(layer.span)) for layer in core.layers
         ]
-        self._limits, self._limited = high[outputs], regions.row_upper[outputs] < core.root.row_upper[outputs]
-        spread = (core.root.row_upper - core.root.row_lower)[outputs].astype(dtype) + np.finfo(dtype).tiny
-        self._scale = np.where(self._limited, spread, 0).max(axis=0, initial=0) / spread
-        shares = self._limited / np.maximum(self._limited.sum(axis=0), 1) * (objective is None)
-        batch = low.shape[1] if objective is None else objective.shape[1]
-        start = np.concatenate([*(each.start for each in self.relaxations), shares], dtype=dtype)
-        self.parameters = np.array(np.broadcast_to(start, (len(start), batch)))
-        if parameters is not None:
-            np.copyto(self.parameters, parameters, where=~np.isnan(parameters))
-        self.entering: Array | None = None
-        self.multipliers = np.empty_like(self.parameters)
-        self.weights = np.empty((self._matrix.shape[1], batch), dtype)
+        self._limits = rough.row_upper[core.outputs]
+        self._is_limited = core.limits(regions) < np.inf
+        # Equal shares should mean equal influence, whatever the outputs' units.
+        widths = (core.root.row_upper - core.root.row_lower)[core.outputs].astype(dtype) + np.finfo(dtype).tiny
+        self._scale = np.where(self._is_limited, widths, 0).max(axis=0, initial=0) / widths
 
-    def pull(self) -> Array:
-        """Set the multipliers from the parameters, and estimate the bounds."""
-        core, multipliers = self._core, self.multipliers
-        multipliers[core.neurons :] = self.parameters[core.neurons :] * self._scale
-        total = -(multipliers[core.neurons :] * self._limits).sum(axis=0)
-        for layer, lines in zip(core.layers[::-1], self.relaxations[::-1], strict=True):
-            weight = self._weigh(core.columns(layer), layer.span.stop)
-            multipliers[layer.span], constant = lines.pull(weight, self.parameters[layer.span])
-            total += constant
-        direct = self.weights[: core.inputs]
-        np.add(
-            core.direct.backward(multipliers),
-            0 if self._objective is None else self._objective[: core.inputs],
-            out=direct,
-        )
-        if self._centre.shape[1] == 1:
-            total += self._centre[:, 0] @ direct - self._radius[:, 0] @ np.abs(direct)
-        else:
-            total += (self._centre * direct - self._radius * np.abs(direct)).sum(axis=0)
-        return np.asarray(total + self._bias @ multipliers)
-
-    def _weigh(self, columns: slice, first_row: int) -> Array:
-        weight = np.matmul(self._matrix[first_row:, columns].T, self.multipliers[first_row:], out=self.weights[columns])
-        if self._objective is not None:
-            weight += self._objective[columns]
-        return weight
-
-    def corner(self) -> Array:
-        """The inputs at which the last bound is least."""
-        return np.asarray(self._centre - np.sign(self.weights[: self._core.inputs]) * self._radius)
-
-    def push(self) -> Array:
-        """The gradient of the last bound in the parameters. Sets `entering`, the rows in the relaxed network."""
-        core, matrix = self._core, self._matrix
-        gradient = np.empty_like(self.parameters)
-        self.entering = entering = core.direct.forward(self.corner())
-        entering += self._bias[:, None]
-        for layer, lines in zip(core.layers, self.relaxations, strict=True):
-            values, gradient[layer.span] = lines.push(entering[layer.span])
-            entering[layer.span.stop :] += matrix[layer.span.stop :, core.columns(layer)] @ values
-        excess = (entering[core.neurons :] - self._limits) * self._scale
+    def start(self, inherited: Array | None = None) -> DualPoint:
+        """A pass with the default parameters, or with the inherited ones where those are not NaN."""
+        shares = np.zeros(self._limits.shape)
         if self._objective is None:
-            excess -= (excess * self.parameters[core.neurons :]).sum(axis=0)
-        gradient[core.neurons :] = excess * self._limited
-        return gradient
+            shares = self._is_limited / np.maximum(self._is_limited.sum(axis=0), 1)
+        defaults = np.concatenate([*(lines.start for lines in self.relaxations), shares], dtype=self._matrix.dtype)
+        parameters = np.array(np.broadcast_to(defaults, (len(defaults), self._count)))
+        if inherited is not None:
+            np.copyto(parameters, inherited, where=~np.isnan(inherited))
+        return self._backward(parameters)
 
-    def ascend(self, steps: int, rate: float, deadline: Deadline, goal: Array | float = np.inf) -> None:
-        """Adam, ending on each column's best parameters, and early once all reach the goal. Sets `estimate`."""
-        self.estimate = best = self.pull()
-        if not steps or not len(self.parameters) or (best > goal).all():
-            return
-        kept, stride = self.parameters.copy(), np.full_like(self.parameters, 0.5)
-        for layer, lines in zip(self._core.layers, self.relaxations, strict=True):
-            stride[layer.span] = lines.stride()
-        mean, square = np.zeros_like(kept), np.full_like(kept, 1e-30)
-        for step in range(1, steps + 1):
+    def _backward(self, parameters: Array) -> DualPoint:
+        core, matrix = self._core, self._matrix
+        multipliers, weights = np.empty_like(parameters), np.empty((matrix.shape[1], self._count), matrix.dtype)
+        multipliers[core.outputs] = parameters[core.outputs] * self._scale
+        total = -(multipliers[core.outputs] * self._limits).sum(axis=0)
+        substitutions = []
+        for layer, lines in zip(core.layers[::-1], self.relaxations[::-1], strict=True):
+            later, columns = slice(layer.span.stop, None), core.columns(layer)
+            np.matmul(matrix[later, columns].T, multipliers[later], out=weights[columns])
+            if self._objective is not None:
+                weights[columns] += self._objective[columns]
+            used = lines.backward(weights[columns], parameters[layer.span])
+            multipliers[layer.span] = used.multiplier
+            total += used.constant
+            substitutions.append(used)
+        weights[: core.inputs] = core.input_matrix.backward(multipliers)
+        if self._objective is not None:
+            weights[: core.inputs] += self._objective[: core.inputs]
+        total += self._least_on_box(weights[: core.inputs]) + self._bias @ multipliers
+        return DualPoint(parameters, multipliers, weights, substitutions[::-1], total)
+
+    def _least_on_box(self, weights: Array) -> Array:
+        if self._centre.shape[1] == 1:
+            return np.asarray(self._centre[:, 0] @ weights - self._radius[:, 0] @ np.abs(weights))
+        return np.asarray((self._centre * weights - self._radius * np.abs(weights)).sum(axis=0))
+
+    def corner(self, point: DualPoint) -> Array:
+        """The free inputs at which the bound is least, as (inputs, regions)."""
+        return np.asarray(self._centre - np.sign(point.weights[: self._core.inputs]) * self._radius)
+
+    def _forward(self, point: DualPoint) -> tuple[Array, Array]:
+        """The rows of the relaxed network at the corner, and the bound's gradient in the parameters."""
+        core, gradient = self._core, np.empty_like(point.parameters)
+        rows = core.input_matrix.forward(self.corner(point))
+        rows += self._bias[:, None]
+        for layer, lines, used in zip(core.layers, self.relaxations, point.substitutions, strict=True):
+            later = slice(layer.span.stop, None)
+            values, gradient[layer.span] = lines.forward(used, rows[layer.span])
+            rows[later] += self._matrix[later, core.columns(layer)] @ values
+        excess = (rows[core.outputs] - self._limits) * self._scale
+        if self._objective is None:
+            excess -= (excess * point.parameters[core.outputs]).sum(axis=0)
+        gradient[core.outputs] = np.where(self._is_limited, excess, 0)
+        return rows, gradient
+
+    def ascend(
+        self, steps: int, rate: float, deadline: Deadline, goal: float = np.inf, inherited: Array | None = None
+    ) -> DualPoint:
+        """Each region's best point within that many steps of Adam. It ends early once all estimates pass the goal."""
+        point = self.start(inherited)
+        if not steps or not len(point.parameters) or (point.estimate > goal).all():
+            return point
+        best, best_parameters = point.estimate, point.parameters.copy()
+        optimiser = _Adam(self._step_scales(point))
+        for step in range(steps):
             deadline.check()
-            gradient = self.push()
-            mean *= _MOMENTUM
-            mean += gradient
-            square *= _MEMORY
-            square += np.square(gradient, out=gradient)
-            unbiased = (1 - _MOMENTUM) / (1 - _MOMENTUM**step) * ((1 - _MEMORY**step) / (1 - _MEMORY)) ** 0.5
-            move = np.divide(mean, np.sqrt(square, out=gradient), out=gradient)
-            move *= stride
-            move *= rate * _LAST_RATE ** ((step - 1) / steps) * unbiased
-            self.parameters += move
-            self._project()
-            bound = self.pull()
-            better = bound > best
-            best = np.where(better, bound, best)
-            np.copyto(kept, self.parameters, where=better)
+            rows, gradient = self._forward(point)
+            parameters = optimiser.move(gradient, rate * _LAST_RATE ** (step / steps))
+            parameters += point.parameters
+            point = self._backward(self._project(parameters))
+            is_better = point.estimate > best
+            best = np.where(is_better, point.estimate, best)
+            np.copyto(best_parameters, parameters, where=is_better)
             if (best > goal).all():
                 break
-        if not better.all():
-            self.parameters = kept
-            self.pull()
-        self.estimate = best
+        if not is_better.all():
+            point = self._backward(best_parameters)
+        return point._replace(rows=rows)
 
-    def _project(self) -> None:
+    def _step_scales(self, point: DualPoint) -> Array:
+        scales = np.full_like(point.parameters, 0.5)
+        for layer, lines, used in zip(self._core.layers, self.relaxations, point.substitutions, strict=True):
+            scales[layer.span] = lines.step_scale(used)
+        return scales
+
+    def _project(self, parameters: Array) -> Array:
+        """Move them into their ranges, in place."""
         for layer, lines in zip(self._core.layers, self.relaxations, strict=True):
-            own = self.parameters[layer.span]
-            np.minimum(np.maximum(own, lines.least, out=own), lines.most, out=own)
-        shares = self.parameters[self._core.neurons :]
+            own = parameters[layer.span]
+            np.maximum(own, lines.least, out=own)
+            np.minimum(own, lines.most, out=own)
+        shares = parameters[self._core.outputs]
         np.maximum(shares, 0, out=shares)
         if self._objective is None:
             shares /= shares.sum(axis=0) + 1e-30
+        return parameters
 
-    def proved(self) -> Array:
-        return self._core.lower_bound(self._exact_objective, self.multipliers, self._regions)
+    def gaps(self) -> Array:
+        """How far the lines can be from each activation, as (neurons, regions)."""
+        return np.concatenate([self._limits[:0], *(lines.gap() for lines in self.relaxations)])
 
-    def checked(self) -> Array:
-        """After `ascend`, without an objective: a bound that is proved if it is above zero, and else an estimate."""
-        bound = np.minimum(np.nan_to_num(self.estimate.astype(np.float64), nan=-np.inf), 0)
-        if len(hopeful := np.flatnonzero(~(self.estimate < -_DOUBT * np.abs(self._bias) @ np.abs(self.multipliers)))):
-            bound[hopeful] = self._core.lower_bound(None, self.multipliers[:, hopeful], self._regions.take(hopeful))
+    def proved(self, point: DualPoint) -> Array:
+        """Each region's lower bound, with all rounding counted."""
+        return self._core.lower_bound(self._exact_objective, point.multipliers, self._regions)
+
+    def proved_if_positive(self, point: DualPoint) -> Array:
+        """Without an objective: a bound that is proved if it is above zero. Otherwise it may be only an estimate."""
+        bound = np.minimum(np.nan_to_num(point.estimate.astype(np.float64), nan=-np.inf), 0)
+        doubt = _DOUBT * np.abs(self._bias) @ np.abs(point.multipliers)
+        hopeful = np.flatnonzero(~(point.estimate < -doubt))
+        if len(hopeful):
+            bound[hopeful] = self._core.lower_bound(None, point.multipliers[:, hopeful], self._regions.take(hopeful))
         return bound
+
+
+class _Adam:
+    """Kingma and Ba (2015), with a scale for each parameter. It works in place, since the arrays are large."""
+
+    def __init__(self, scales: Array) -> None:
+        self._scales, self._steps = scales, 0
+        self._mean, self._square = np.zeros_like(scales), np.full_like(scales, 1e-30)
+
+    def move(self, gradient: Array, rate: float) -> Array:
+        """The change in the parameters, which overwrites the gradient."""
+        self._steps += 1
+        self._mean *= _MOMENTUM
+        self._mean += gradient
+        self._square *= _MEMORY
+        self._square += np.square(gradient, out=gradient)
+        mean_weight = (1 - _MOMENTUM**self._steps) / (1 - _MOMENTUM)
+        square_weight = (1 - _MEMORY**self._steps) / (1 - _MEMORY)
+        move = np.divide(self._mean, np.sqrt(self._square, out=gradient), out=gradient)
+        move *= self._scales
+        move *= rate * square_weight**0.5 / mean_weight
+        return move

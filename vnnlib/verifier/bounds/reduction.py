@@ -1,5 +1,14 @@
-"""From a graph and a box to their core, layer by layer, with tight bounds on every neuron that is left."""
+"""From a graph and a box to their core, layer by layer, with tight bounds on every neuron that is left.
 
+A neuron that is linear within its bounds, such as a stable ReLU, is multiplied into the rows that use it. So is a
+neuron for which the core has no room, by a band around its chord (the zonotope of DeepZ; Singh et al., 2018):
+
+    |f(z) - slope * z - offset| <= radius.
+
+The radius goes into those rows' slack, together with the model's rounding and our own.
+"""
+
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,22 +16,89 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Layer, Regions
-from vnnkit.verifier.bounds.tightening import Rows, TighteningBudget, bound_rows
+from vnnkit.verifier.bounds.tightening import ONE_PASS, Rows, TighteningBudget, bound_rows
+from vnnkit.verifier.network.activations import Activation
 from vnnkit.verifier.network.graph import Affine, Graph, Node, Range, Unary, add_to, ancestors, input_range
 from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of
 from vnnkit.verifier.network.squares import without_products
 from vnnkit.verifier.problem import Deadline, varies
 from vnnkit.verifier.threads import spread
 
-# Past this many cells, further neurons are replaced by their bands, which is sound but looser.
 _MOST_CELLS = 60_000_000
+# A band this thin, relative to its neuron's size, counts as a line.
 _NEGLIGIBLE = 1e-11
 _BATCH_CELLS = 400_000
-_QUICK = TighteningBudget()
+_PROBES = 8
+
+Bounds = Mapping[Node, tuple[Array, Array]]
 
 
-class _Fold(NamedTuple):
-    """An element is `slope * source + offset` within `radius`, plus its own generator if it is one of `kept`."""
+def reduce_graph(
+    graph: Graph,
+    lower: Array,
+    upper: Array,
+    deadline: Deadline,
+    budget: TighteningBudget = ONE_PASS,
+    earlier: Core | None = None,
+) -> Core | None:
+    """The core on a box of (inputs, 1), or None if a value has no finite bound.
+
+    `budget` goes into each neuron's bounds. An `earlier` core on the same box lends its own.
+    """
+    graph = without_products(graph, lower, upper)
+    room = _most_neurons(int(varies(lower, upper).sum()), graph.output.size)
+    if earlier is None:
+        reduction = _Reduction(graph, (lower, upper), deadline, budget, room)
+        earlier = reduction.core()
+        if earlier is None or not reduction.has_dropped:
+            return earlier
+    # Only bounds on all layers tell which neurons deserve the room.
+    known = earlier.subdomain(earlier.root).entering
+    return _Reduction(graph, (lower, upper), deadline, budget, room, known, _most_important(graph, known, room)).core()
+
+
+def _most_neurons(inputs: int, outputs: int) -> int:
+    """The most that keep a matrix of (neurons + outputs, inputs + neurons) within its cells."""
+    return max(0, (math.isqrt((inputs - outputs) ** 2 + 4 * _MOST_CELLS) - inputs - outputs) // 2)
+
+
+def _is_nonlinear(activation: Activation, lower: Array, upper: Array, magnitude: Array) -> Array:
+    """From columns of bounds, and of the sizes of the terms that enter, to a mask."""
+    slope, offset, radius = activation.band(lower, upper)
+    return ~(radius <= _NEGLIGIBLE * (np.abs(slope) * magnitude + np.abs(offset)) + 1e9 * TINY)[:, 0]
+
+
+def _most_important(graph: Graph, bounds: Bounds, count: int) -> dict[Node, Array] | None:
+    """Masks of the neurons whose bands would loosen the outputs most, or None if there is room for all.
+
+    That loss is a band's radius times its weight in the outputs. A few random mixtures of the outputs, pulled back
+    along the chords, estimate the weights.
+    """
+    if sum(node.size for node in bounds) <= count:
+        return None
+    pulled = {graph.output: np.random.default_rng(0).choice([-1.0, 1.0], (graph.output.size, _PROBES))}
+    losses: dict[Node, Array] = {}
+    for node in reversed(ancestors([graph.output])):
+        weights = pulled.pop(node)
+        if isinstance(node, Affine):
+            for source, operator in node.terms:
+                add_to(pulled, source, operator.backward(weights))
+        elif isinstance(node, Unary):
+            slope, _, radius = node.activation.band(*bounds[node])
+            is_nonlinear = _is_nonlinear(node.activation, *bounds[node], size_of(*bounds[node]))
+            losses[node] = np.where(is_nonlinear, radius[:, 0] * np.linalg.norm(weights, axis=1), -1)
+            add_to(pulled, node.source, weights * slope)
+    every_loss = np.concatenate(list(losses.values()))
+    is_chosen = np.zeros(len(every_loss), bool)
+    is_chosen[np.argsort(-every_loss, kind="stable")[:count]] = True
+    return dict(zip(losses, np.split(is_chosen, np.cumsum([node.size for node in losses])), strict=False))
+
+
+class _Band(NamedTuple):
+    """An element is `slope * source + offset` within `radius`, plus its own generator if it is one of `kept`.
+
+    The first three are (elements, 1). `columns` are the generators of the kept elements.
+    """
 
     slope: Array
     offset: Array
@@ -31,135 +107,139 @@ class _Fold(NamedTuple):
     columns: slice
 
 
-def reduce_graph(
-    graph: Graph,
-    lower: Array,
-    upper: Array,
-    deadline: Deadline,
-    budget: TighteningBudget = _QUICK,
-    earlier: Core | None = None,
-) -> Core | None:
-    """None if a value has no finite bound.
-
-    `budget` goes into each neuron's bounds. An `earlier` core on the same box lends its own.
-    """
-    graph = without_products(graph, lower, upper)
-    reduction = _Reduction(graph, lower, upper, deadline, budget)
-    known = earlier.subdomain(earlier.root).entering if earlier else {}
-    for node in graph.nodes:
-        if isinstance(node, Unary):
-            reduction.add_layer(node, known)
-        if not reduction.add_range(node):
-            return None
-    return reduction.finish()
-
-
 class _Reduction:
-    def __init__(self, graph: Graph, lower: Array, upper: Array, deadline: Deadline, budget: TighteningBudget) -> None:
+    """It keeps the first `room` neurons that are not linear, among those that are `allowed`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        box: tuple[Array, Array],
+        deadline: Deadline,
+        budget: TighteningBudget,
+        room: int,
+        known: Bounds | None = None,
+        allowed: Mapping[Node, Array] | None = None,
+    ) -> None:
         self._graph, self._deadline, self._budget = graph, deadline, budget
+        self._room, self._known, self._allowed, self.has_dropped = room, known or {}, allowed, False
+        lower, upper = box
         self._ranges: dict[Node, Range] = {graph.input: input_range(lower, upper)}
         is_free = varies(lower, upper)
-        free = np.flatnonzero(is_free)
+        free, nothing = np.flatnonzero(is_free), np.zeros(0)
         offset, radius = np.where(is_free, 0, (lower + upper) / 2), np.where(is_free, 0, upper - lower)
-        self._folds = {graph.input: _Fold(np.zeros(0), offset, radius, free, slice(0, len(free)))}
-        self._sizes = size_of(lower, upper)[free, 0]
+        self._bands = {graph.input: _Band(nothing, offset, radius, free, slice(0, len(free)))}
+        self._generator_sizes = size_of(lower, upper)[free, 0]
         self._entering: dict[Node, tuple[Array, Array]] = {}
         root = Regions(lower[free], upper[free], np.zeros((0, 1)), np.zeros((0, 1)))
-        nothing = np.zeros(0)
-        self._core = Core(free, (lower, upper), self._entering, (), np.zeros((0, len(free))), nothing, nothing, root)
+        self._core = Core(free, box, self._entering, (), np.zeros((0, len(free))), nothing, nothing, root)
 
-    def add_range(self, node: Node) -> bool:
-        """Whether the node is bounded."""
-        self._ranges[node] = own = node.range(self._ranges)
-        return bool(np.isfinite(own.upper - own.lower + own.slack).all())
+    def core(self) -> Core | None:
+        for node in self._graph.nodes:
+            self._deadline.check()
+            if isinstance(node, Unary):
+                self._add_layer(node)
+            self._ranges[node] = own = node.range(self._ranges)
+            if not np.isfinite(own.upper - own.lower + own.slack).all():
+                return None
+        return self._with_outputs()
 
-    def add_layer(self, node: Unary, known: Mapping[Node, tuple[Array, Array]]) -> None:
+    def _add_layer(self, node: Unary) -> None:
         source = self._ranges[node.source]
-        low, high = source.lower.copy(), source.upper.copy()
-        if node in known:
-            low, high = np.maximum(low, known[node][0]), np.minimum(high, known[node][1])
-        room = max(0, int(_MOST_CELLS / (1 + 2 * len(self._sizes))) - self._core.neurons)
+        lower, upper = source.lower.copy(), source.upper.copy()
+        if node in self._known:
+            lower, upper = np.maximum(lower, self._known[node][0]), np.minimum(upper, self._known[node][1])
 
-        def bent(elements: Array | slice) -> Array:
-            slope, offset, radius = node.activation.band(low[elements], high[elements])
-            scale = np.abs(slope) * source.magnitude[elements] + np.abs(offset)
-            return ~(radius <= _NEGLIGIBLE * scale + 1e9 * TINY)[:, 0]
+        def is_nonlinear(elements: Array | slice) -> Array:
+            return _is_nonlinear(node.activation, lower[elements], upper[elements], source.magnitude[elements])
 
         def tighten(elements: Array) -> Rows:
-            nonlocal room
             rows = self._rows(node.source, elements)
-            self._tighten(rows, low, high, _QUICK)
-            if self._budget != _QUICK and self._core.layers and (wanted := bent(elements)).any():
-                self._tighten(rows.take(wanted), low, high, self._budget, node.activation.cut is not None)
-            keep = np.flatnonzero(bent(elements))[: max(room, 0)]
-            room -= len(keep)
-            return rows.take(keep)
+            self._tighten(rows, lower, upper, ONE_PASS)
+            if self._budget != ONE_PASS and self._core.layers and (wanted := is_nonlinear(elements)).any():
+                self._tighten(rows.take(wanted), lower, upper, self._budget, node.activation.cut is not None)
+            return rows.take(self._admitted(np.flatnonzero(is_nonlinear(elements))))
 
-        parts = spread(
-            tighten, self._batches(np.flatnonzero(bent(slice(None))), node.source, self._budget), self._deadline
-        )
-        self._entering[node] = (low, high)
-        self._ranges[node.source] = source._replace(lower=low, upper=high)
-        slope, offset, radius = node.activation.band(low, high)
+        is_candidate = is_nonlinear(slice(None))
+        if self._allowed is not None:
+            is_candidate &= self._allowed[node]
+        parts = spread(tighten, self._batches(np.flatnonzero(is_candidate), node.source, self._budget), self._deadline)
+        self._entering[node] = (lower, upper)
+        self._ranges[node.source] = source._replace(lower=lower, upper=upper)
+        slope, offset, radius = node.activation.band(lower, upper)
         kept = np.concatenate([np.zeros(0, int), *(part.elements for part in parts)])
         slope[kept] = offset[kept] = radius[kept] = 0
-        self._folds[node] = _Fold(slope, offset, radius, kept, slice(len(self._sizes), len(self._sizes) + len(kept)))
+        core, generators = self._core, len(self._generator_sizes)
+        self._bands[node] = _Band(slope, offset, radius, kept, slice(generators, generators + len(kept)))
         if len(kept):
-            layer = Layer(node, kept, slice(self._core.neurons, self._core.neurons + len(kept)))
-            self._sizes = np.concatenate([self._sizes, size_of(*node.activation.image(low[kept], high[kept]))[:, 0]])
-            self._core = replace(self._extended(parts, low[kept], high[kept]), layers=(*self._core.layers, layer))
+            layer = Layer(node, kept, slice(core.neurons, core.neurons + len(kept)))
+            sizes = size_of(*node.activation.image(lower[kept], upper[kept]))[:, 0]
+            self._generator_sizes = np.concatenate([self._generator_sizes, sizes])
+            self._core = replace(self._extended(parts, lower[kept], upper[kept]), layers=(*core.layers, layer))
 
-    def finish(self) -> Core:
+    def _admitted(self, neurons: Array) -> Array:
+        """As many as there is still room for."""
+        admitted = neurons[: max(self._room, 0)]
+        self._room -= len(admitted)
+        if len(admitted) < len(neurons):
+            self.has_dropped = True
+        return admitted
+
+    def _with_outputs(self) -> Core:
         output = self._graph.output
-        low, high = self._ranges[output].lower.copy(), self._ranges[output].upper.copy()
+        lower, upper = self._ranges[output].lower.copy(), self._ranges[output].upper.copy()
 
         def tighten(elements: Array) -> Rows:
-            self._tighten(rows := self._rows(output, elements), low, high, _QUICK)
+            rows = self._rows(output, elements)
+            self._tighten(rows, lower, upper, ONE_PASS)
             return rows
 
-        parts = spread(tighten, self._batches(np.arange(output.size), output), self._deadline)
-        return self._extended(parts, low, high)
+        parts = spread(tighten, self._batches(np.arange(output.size), output, ONE_PASS), self._deadline)
+        return self._extended(parts, lower, upper)
 
-    def _batches(self, elements: Array, node: Node, budget: TighteningBudget = _QUICK) -> list[Array]:
-        widest = max(len(self._sizes), *(each.size for each in ancestors([node])))
+    def _batches(self, elements: Array, node: Node, budget: TighteningBudget) -> list[Array]:
+        widest = max(len(self._generator_sizes), *(each.size for each in ancestors([node])))
         most = int(np.clip(_BATCH_CELLS // (widest + 1), 8, 256))
         return budget.batches(elements, most, self._core, self._deadline)
 
-    def _tighten(self, rows: Rows, low: Array, high: Array, budget: TighteningBudget, kinked: bool = False) -> None:
+    def _tighten(self, rows: Rows, lower: Array, upper: Array, budget: TighteningBudget, kinked: bool = False) -> None:
         least, most = bound_rows(self._core, self._core.root, rows, budget, self._deadline, kinked)
-        low[rows.elements, 0] = np.maximum(low[rows.elements, 0], least)
-        high[rows.elements, 0] = np.minimum(high[rows.elements, 0], most)
+        lower[rows.elements, 0] = np.maximum(lower[rows.elements, 0], least)
+        upper[rows.elements, 0] = np.minimum(upper[rows.elements, 0], most)
 
     def _rows(self, target: Node, elements: Array) -> Rows:
-        """The elements as functions of the generators, one a column."""
+        """Elements of a node as functions of the generators, by pulling unit vectors back through the graph."""
         count = len(elements)
-        matrix, bias, slack = np.zeros((len(self._sizes), count)), np.zeros(count), np.zeros(count)
+        matrix, bias, slack = np.zeros((len(self._generator_sizes), count)), np.zeros(count), np.zeros(count)
         pulled = {target: np.zeros((target.size, count))}
         pulled[target][elements, np.arange(count)] = 1
         nodes = ancestors([target])
         for node in reversed(nodes):
+            self._deadline.check()
             weights, error = pulled.pop(node), self._ranges[node].slack
             if isinstance(node, Affine):
                 offset = node.bias
                 for source, operator in node.terms:
                     add_to(pulled, source, operator.backward(weights))
             else:
-                fold = self._folds[node]
-                matrix[fold.columns] = weights[fold.kept]
-                offset, error = fold.offset, error + fold.radius + gamma(node.size) * np.abs(fold.offset)
+                band = self._bands[node]
+                matrix[band.columns] = weights[band.kept]
+                offset = band.offset
+                error = error + band.radius + gamma(node.size) * np.abs(band.offset)
                 if isinstance(node, Unary):
-                    add_to(pulled, node.source, weights * fold.slope)
+                    add_to(pulled, node.source, weights * band.slope)
             bias += offset[:, 0] @ weights
-            # The second term covers adding up the parts of the bias, and of weights that arrive along several paths.
-            slack += (error + gamma(2 * len(nodes)) * self._ranges[node].magnitude)[:, 0] @ np.abs(weights)
-        # No core of this graph has more rows and generators than the graph has elements.
-        reuse = 4 * gamma(self._graph.width)
-        slack += reuse * (self._sizes @ np.abs(matrix) + np.abs(bias) + slack) + TINY
+            # This covers adding up the parts of the bias, and of weights that arrive along several paths.
+            adding = gamma(2 * len(nodes)) * self._ranges[node].magnitude
+            slack += (error + adding)[:, 0] @ np.abs(weights)
+        # Later sums that the row enters have no more terms than the graph has elements.
+        row_sizes = self._generator_sizes @ np.abs(matrix) + np.abs(bias) + slack
+        slack += 4 * gamma(self._graph.width) * row_sizes + TINY
         return Rows(elements, matrix, bias, slack)
 
-    def _extended(self, parts: list[Rows], low: Array, high: Array) -> Core:
-        core = self._core
-        matrix = np.zeros((len(core.bias) + len(low), len(self._sizes)))
+    def _extended(self, parts: list[Rows], lower: Array, upper: Array) -> Core:
+        """The core so far, with these rows and their bounds."""
+        core, root = self._core, self._core.root
+        matrix = np.zeros((len(core.bias) + len(lower), len(self._generator_sizes)))
         matrix[: len(core.bias), : core.matrix.shape[1]] = core.matrix
         if parts:
             added = np.concatenate([part.matrix for part in parts], axis=1).T
@@ -169,7 +249,7 @@ class _Reduction:
             matrix=matrix,
             bias=np.concatenate([core.bias, *(part.bias for part in parts)]),
             slack=np.concatenate([core.slack, *(part.slack for part in parts)]),
-            root=core.root._replace(
-                row_lower=np.vstack([core.root.row_lower, low]), row_upper=np.vstack([core.root.row_upper, high])
+            root=root._replace(
+                row_lower=np.vstack([root.row_lower, lower]), row_upper=np.vstack([root.row_upper, upper])
             ),
         )

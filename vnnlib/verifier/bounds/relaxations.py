@@ -1,7 +1,14 @@
 """Lines under and over a layer's activations, with one parameter a neuron for the optimiser to move.
 
-These only suggest multipliers. `Core.lower_bound` proves the bounds.
+Back-substitution (CROWN; Zhang et al., 2018) replaces `weight * f(z)` by a line that stays below it:
+
+    weight * f(z) >= multiplier * z + constant    for lower <= z <= upper.
+
+So a positive weight takes a line under `f`, and a negative one a line over it. All arrays are (neurons, regions).
+The lines only suggest multipliers, and ignore rounding. `Core.lower_bound` proves the bounds.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,103 +18,126 @@ from vnnkit.verifier.network.rounding import Array
 _ENVELOPE_SAMPLES = np.array([0.001, *np.linspace(0, 1, 13)[1:-1], 0.999])
 
 
-class Kinked:
-    """ReLU. The parameter is the lower line's slope or, once the neuron's sign is fixed, the price of breaking it."""
+class Substitution(NamedTuple):
+    """The line that replaced each `weight * f(z)`. The constants are summed over the neurons, to (regions,).
 
-    def __init__(self, low: Array, high: Array) -> None:
-        self._open = (low < 0) & (high > 0)
-        self._chord = np.where(self._open, high / (high - low), low >= 0).astype(low.dtype)
-        self._intercept = np.where(self._open, -low * self._chord, 0)
-        self._sign = np.where(self._open, 0, 1 - 2 * self._chord)
-        self._any_fixed = not self._open.all()
-        self.start = (self._open & (high > -low)).astype(low.dtype)
-        self.least, self.most = 0.0, np.where(self._open, 1, np.inf).astype(low.dtype) if self._any_fixed else 1.0
+    `slope` is that of the free line, and `contact` is where that touches the activation.
+    """
 
-    def pull(self, weight: Array, parameter: Array) -> tuple[Array, Array]:
-        """The multipliers for these weights on the activations, and the constant that the lines add."""
-        self._weight, self._below = weight, weight > 0
-        self._free = self._below & self._open
-        self._slope = self._chord + self._free * (parameter - self._chord)
-        self._offset = self._intercept * ~self._below
-        tilt = weight * self._slope
-        if self._any_fixed:
-            tilt += self._sign * parameter
-        return tilt, np.einsum("ij,ij->j", weight, self._offset)
+    weight: Array
+    multiplier: Array
+    constant: Array
+    slope: Array
+    contact: Array | float
 
-    def push(self, entering: Array) -> tuple[Array, Array]:
-        """The values on the lines last pulled, and the bound's gradient in the parameters."""
-        pace = self._weight * self._free
-        if self._any_fixed:
-            pace += self._sign
-        return self._slope * entering + self._offset, pace * entering
 
-    def stride(self) -> Array | float:
-        """How far a parameter should move in a step, relative to a slope."""
-        if not self._any_fixed:
+class ReluLines:
+    """The triangle: `slope * z <= relu(z) <= chord * z + intercept`, for any slope from 0 to 1.
+
+    The parameter of an unstable neuron is that slope (α-CROWN; Xu et al., 2021). Once the neuron's sign is fixed, it
+    is the Lagrange multiplier of that constraint (β-CROWN; Wang et al., 2021).
+    """
+
+    def __init__(self, lower: Array, upper: Array) -> None:
+        self._is_unstable = (lower < 0) & (upper > 0)
+        self._all_unstable = bool(self._is_unstable.all())
+        self._chord = np.where(self._is_unstable, upper / (upper - lower), lower >= 0).astype(lower.dtype)
+        self._intercept = np.where(self._is_unstable, -lower * self._chord, 0)
+        # A fixed sign is the constraint `sign * z <= 0`.
+        self._sign = np.where(self._is_unstable, 0, 1 - 2 * self._chord)
+        self.start = (self._is_unstable & (upper > -lower)).astype(lower.dtype)
+        self.least = 0.0
+        self.most = 1.0 if self._all_unstable else np.where(self._is_unstable, 1, np.inf).astype(lower.dtype)
+
+    def backward(self, weight: Array, parameter: Array) -> Substitution:
+        slope = parameter if self._all_unstable else np.where(self._is_unstable, parameter, self._chord)
+        negative = np.minimum(weight, 0)
+        multiplier = (weight - negative) * slope + negative * self._chord
+        if not self._all_unstable:
+            multiplier += self._sign * parameter
+        return Substitution(weight, multiplier, np.einsum("ij,ij->j", negative, self._intercept), slope, 0.0)
+
+    def forward(self, used: Substitution, entering: Array) -> tuple[Array, Array]:
+        """The values on the lines that were used, and the bound's gradient in the parameters."""
+        values = np.where(used.weight > 0, used.slope * entering, self._chord * entering + self._intercept)
+        rate = np.maximum(used.weight, 0)
+        if not self._all_unstable:
+            rate = np.where(self._is_unstable, rate, self._sign)
+        return values, rate * entering
+
+    def step_scale(self, used: Substitution) -> Array | float:
+        """How far a parameter should move in a step, relative to a slope. A multiplier scales with the weights."""
+        if self._all_unstable:
             return 1.0
-        size = np.abs(self._weight)
-        return np.where(self._open, 1, (size + size.mean(axis=0)) / 2)
+        size = np.abs(used.weight)
+        return np.where(self._is_unstable, 1, (size + size.mean(axis=0)) / 2)
 
     def gap(self) -> Array:
         """How far the lines can be from the activation."""
         return self._intercept
 
 
-class Curved:
-    """Any activation. From 0 to 1 the parameter rolls a line along the envelope, from its left end to its right.
+class EnvelopeLines:
+    """Lines that support the convex or concave envelope of any activation (as in GenBaB; Shi et al., 2025).
 
-    Beyond that it tilts the line about an end, which prices leaving an interval that the search has narrowed.
+    From 0 to 1 the parameter rolls a line along the envelope, from its left end to its right. Beyond that it tilts the
+    line about an end, which acts as the multiplier of a bound that the search has narrowed.
     """
 
-    def __init__(self, activation: Activation, low: Array, high: Array, root: tuple[Array, Array]) -> None:
-        self._activation, self._low, self._high = activation, low, high
-        # Most neurons of most regions still have the root's bounds.
-        rows, columns = np.nonzero((low != root[0].astype(low.dtype)) | (high != root[1].astype(low.dtype)))
-        ends = (np.concatenate([whole[:, 0], own[rows, columns]]) for whole, own in zip(root, (low, high), strict=True))
-        found = _envelope_slopes(activation, *ends)
-        slopes = found[:, : len(low), None].astype(low.dtype).repeat(low.shape[1], axis=2)
-        slopes[:, rows, columns] = found[:, len(low) :]
-        self._under, self._over, self._steepness = slopes[:2], slopes[2:4], slopes[4]
-        self.start = np.full_like(low, 0.5)
-        self.least = np.where(low > root[0].astype(low.dtype), -np.inf, 0).astype(low.dtype)
-        self.most = np.where(high < root[1].astype(low.dtype), np.inf, 1).astype(low.dtype)
+    def __init__(self, activation: Activation, lower: Array, upper: Array, root: tuple[Array, Array]) -> None:
+        self._activation, self._lower, self._upper = activation, lower, upper
+        root_lower, root_upper = (side.astype(lower.dtype) for side in root)
+        # Most neurons of most regions still have the root's bounds, and share its slopes.
+        narrowed = np.nonzero((lower != root_lower) | (upper != root_upper))
+        starts, ends = np.append(root[0], lower[narrowed]), np.append(root[1], upper[narrowed])
+        at_root, elsewhere = np.split(_envelope_slopes(activation, starts, ends), [len(lower)], axis=1)
+        slopes = at_root[:, :, None].astype(lower.dtype).repeat(lower.shape[1], axis=2)
+        slopes[:, *narrowed] = elsewhere
+        self._under_left, self._under_right, self._over_left, self._over_right, self._steepest = slopes
+        self.start = np.full_like(lower, 0.5)
+        self.least = np.where(lower > root_lower, -np.inf, 0).astype(lower.dtype)
+        self.most = np.where(upper < root_upper, np.inf, 1).astype(lower.dtype)
 
-    def pull(self, weight: Array, parameter: Array) -> tuple[Array, Array]:
-        below, inside = weight > 0, np.clip(parameter, 0, 1)
-        left, right = (np.where(below, under, over) for under, over in zip(self._under, self._over, strict=True))
-        self._weight = weight
-        self._slope = left + inside * (right - left) + (parameter - inside) * np.sign(weight) * self._steepness
-        tilt = weight * self._slope
-        height, self._touching = self._activation.touch(weight, tilt, self._low, self._high)
-        return tilt, height.sum(axis=0)
+    def backward(self, weight: Array, parameter: Array) -> Substitution:
+        left = np.where(weight > 0, self._under_left, self._over_left)
+        right = np.where(weight > 0, self._under_right, self._over_right)
+        along = np.clip(parameter, 0, 1)
+        slope = left + along * (right - left) + (parameter - along) * np.sign(weight) * self._steepest
+        multiplier = weight * slope
+        constants, contact = self._activation.touch(weight, multiplier, self._lower, self._upper)
+        return Substitution(weight, multiplier, constants.sum(axis=0), slope, contact)
 
-    def push(self, entering: Array) -> tuple[Array, Array]:
-        distance = entering - self._touching
-        return self._activation.value(self._touching) + self._slope * distance, np.abs(self._weight) * distance
+    def forward(self, used: Substitution, entering: Array) -> tuple[Array, Array]:
+        distance = entering - used.contact
+        return self._activation.value(np.asarray(used.contact)) + used.slope * distance, np.abs(used.weight) * distance
 
-    def stride(self) -> float:
+    def step_scale(self, used: Substitution) -> float:
         return 0.5
 
     def gap(self) -> Array:
         """Roughly, from how far the chord misses at a quarter and at three quarters."""
-        middle, value = (self._low + self._high) / 2, self._activation.value
-        quarters = [
-            value((middle + end) / 2) - (3 * value(end) + value(other)) / 4
-            for end, other in ((self._low, self._high), (self._high, self._low))
-        ]
-        return np.asarray(np.abs(quarters[0]) + np.abs(quarters[1]))
+        value = self._activation.value
+
+        def miss(near: Array, far: Array) -> Array:
+            return np.abs(value((3 * near + far) / 4) - (3 * value(near) + value(far)) / 4)
+
+        return np.asarray(miss(self._lower, self._upper) + miss(self._upper, self._lower))
 
 
-def _envelope_slopes(activation: Activation, low: Array, high: Array) -> Array:
-    """At both ends of the lower envelope, at both of the upper, and the steepest."""
-    points = low + _ENVELOPE_SAMPLES[:, None] * (high - low)
-    values, first, last = map(activation.value, (points, low, high))
-    chord = ((last - first) / (high - low))[None]
-    from_left = np.nan_to_num(np.concatenate([(values - first) / (points - low), chord]))
-    to_right = np.nan_to_num(np.concatenate([(last - values) / (high - points), chord]))
+def _envelope_slopes(activation: Activation, lower: Array, upper: Array) -> Array:
+    """As (5, intervals): at both ends of the lower envelope, at both ends of the upper one, and the steepest."""
+    points = lower + _ENVELOPE_SAMPLES[:, None] * (upper - lower)
+    values, first, last = map(activation.value, (points, lower, upper))
+    chord = ((last - first) / (upper - lower))[None]
+    from_left = np.nan_to_num(np.concatenate([(values - first) / (points - lower), chord]))
+    to_right = np.nan_to_num(np.concatenate([(last - values) / (upper - points), chord]))
     steepest = np.maximum(np.abs(from_left).max(0), np.abs(to_right).max(0))
     return np.stack([from_left.min(0), to_right.max(0), from_left.max(0), to_right.min(0), steepest])
 
 
-def relaxation(activation: Activation, low: Array, high: Array, root: tuple[Array, Array]) -> Kinked | Curved:
-    return Kinked(low, high) if activation is RELU else Curved(activation, low, high, root)
+Relaxation = ReluLines | EnvelopeLines
+
+
+def relaxation(activation: Activation, lower: Array, upper: Array, root: tuple[Array, Array]) -> Relaxation:
+    """`root` has the neurons' bounds before any split, as (neurons, 1)."""
+    return ReluLines(lower, upper) if activation is RELU else EnvelopeLines(activation, lower, upper, root)

@@ -1,4 +1,9 @@
-"""Which neuron of a region is worth splitting, and the two regions that this gives."""
+"""Which neuron of a region is worth splitting, and the two regions that this gives.
+
+The score follows BaBSR (Bunel et al., 2020): a neuron costs the bound about `|weight| * gap`, where the gap is the
+distance between its line and its activation, and a split closes most of that gap. The halves `z <= c` and `z >= c`
+together cover the region.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +13,20 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Regions
-from vnnkit.verifier.bounds.dual import Dual
+from vnnkit.verifier.bounds.dual import Dual, DualPoint
 from vnnkit.verifier.network.rounding import Array, size_of
 from vnnkit.verifier.tree import InputSplit, NeuronSplit
 
+# An interval is not split once its width is this share of its size.
 NARROWEST = 1e-9
-# How much a relaxation's whole gap counts beside the part that the worst point uses, and a lower line beside an upper.
-_GAP, _BELOW = 0.3, 0.1
+# How much a relaxation's whole gap counts beside the part that the worst point uses.
+_WHOLE_GAP = 0.3
+# How much the line under a kink counts beside the one over it. The optimiser can move the first, but not the second.
+_LOWER_LINE = 0.1
 
 
 class Batch(NamedTuple):
-    """Regions, with the parameters and bounds that they inherit."""
+    """Regions, with the parameters, as (rows, regions), and the bounds that they inherit."""
 
     regions: Regions
     parameters: Array
@@ -29,72 +37,78 @@ class Batch(NamedTuple):
 
     @staticmethod
     def joined(batches: Sequence[Batch], shared_box: bool) -> Batch:
-        regions, parameters, bounds = zip(*batches, strict=True)
-        input_lower, input_upper, row_lower, row_upper = zip(*regions, strict=True)
-        box = (input_lower[0], input_upper[0]) if shared_box else (np.hstack(input_lower), np.hstack(input_upper))
-        return Batch(
-            Regions(*box, np.hstack(row_lower), np.hstack(row_upper)), np.hstack(parameters), np.hstack(bounds)
-        )
+        each_regions, parameters, bounds = zip(*batches, strict=True)
+        regions = Regions(*map(np.hstack, zip(*each_regions, strict=True)))
+        if shared_box:
+            regions = regions._replace(input_lower=each_regions[0].input_lower, input_upper=each_regions[0].input_upper)
+        return Batch(regions, np.hstack(parameters), np.hstack(bounds))
 
 
 class Splitter:
-    """A neuron with a kink is split there, and any other in the middle."""
+    """A neuron with a kink is split there, and any other in the middle.
+
+    A choice is a neuron's row, or the number of neurons plus that of a free input.
+    """
 
     def __init__(self, core: Core, own_boxes: bool = False) -> None:
         """Unless they have `own_boxes`, all regions share one."""
         self._core, self._own_boxes = core, own_boxes
-        sizes, cuts = [len(layer.neurons) for layer in core.layers], [layer.activation.cut for layer in core.layers]
-        self.is_kinked = np.repeat([cut is not None for cut in cuts], sizes).astype(bool)
-        self._cuts = np.repeat(np.reshape([cut or (0.0, 0.0) for cut in cuts], (-1, 2)), np.array(sizes, int), axis=0)
+        self._cuts = np.full((core.neurons, 2), np.nan)
+        for layer in core.layers:
+            if layer.activation.cut is not None:
+                self._cuts[layer.span] = layer.activation.cut
+        self._is_kinked = ~np.isnan(self._cuts[:, 0])
 
-    def scores(self, dual: Dual, regions: Regions) -> Array:
-        """For each neuron, roughly what a split would gain. Zero where there is nothing to split."""
-        core, low, high = self._core, regions.row_lower[: self._core.neurons], regions.row_upper[: self._core.neurons]
-        gaps = np.concatenate([low[:0].astype(dual.weights.dtype), *(lines.gap() for lines in dual.relaxations)])
-        splittable = (low <= 0) & (high > 0) & (gaps > 0)
-        if not self.is_kinked.all():
-            wide = high - low > NARROWEST * size_of(low, high) + 16 * core.slack[: core.neurons, None]
-            splittable = np.where(self.is_kinked[:, None], splittable, wide)
-        weights = dual.weights[core.inputs :]
-        losses = np.maximum(-weights, np.where(self.is_kinked, _BELOW, 1).astype(gaps.dtype)[:, None] * weights) * gaps
-        if dual.entering is not None and core.only_relu:
-            least, most = low.astype(gaps.dtype), high.astype(gaps.dtype)
-            at = np.clip(dual.entering[: core.neurons], least, most)
-            losses = _GAP * losses + np.maximum(-weights, 0) * (
-                most * (at - least) / (most - least) - np.maximum(at, 0)
-            )
-        return np.asarray(np.fmax(losses, 1e-30) * splittable)
+    def scores(self, dual: Dual, point: DualPoint, regions: Regions) -> Array:
+        """Roughly what a split would gain, as (neurons, regions). Zero where there is nothing to split."""
+        core, gaps = self._core, dual.gaps()
+        lower, upper = regions.rows(slice(core.neurons))
+        can_split = (lower <= 0) & (upper > 0) & (gaps > 0)
+        if not self._is_kinked.all():
+            is_wide = upper - lower > NARROWEST * size_of(lower, upper) + 16 * core.slack[: core.neurons, None]
+            can_split = np.where(self._is_kinked[:, None], can_split, is_wide)
+        weights = point.weights[core.inputs :]
+        lower_line = np.where(self._is_kinked, _LOWER_LINE, 1).astype(gaps.dtype)[:, None]
+        losses = np.maximum(-weights, lower_line * weights) * gaps
+        if point.rows is not None and core.only_relu:
+            lower, upper = lower.astype(gaps.dtype), upper.astype(gaps.dtype)
+            worst = np.clip(point.rows[: core.neurons], lower, upper)
+            chord = upper * (worst - lower) / (upper - lower)
+            losses = _WHOLE_GAP * losses + np.maximum(-weights, 0) * (chord - np.maximum(worst, 0))
+        return np.where(can_split, np.fmax(losses, 1e-30), 0)
 
-    def halves(self, batch: Batch, choice: Array) -> Batch:
-        """All lower halves, then all upper halves. A choice past the neurons is an input."""
-        count, neurons = len(choice), self._core.neurons
+    def halves(self, batch: Batch, choices: Array) -> Batch:
+        """With one choice for each region: all lower halves, then all upper halves."""
+        count, neurons = len(choices), self._core.neurons
 
         def twice(part: Array) -> Array:
             return np.hstack([np.broadcast_to(part, (len(part), count))] * 2)
 
-        low, high, parameters = map(twice, (*batch.regions[2:], batch.parameters))
-        lower, upper = map(twice, batch.regions[:2]) if self._own_boxes else batch.regions[:2]
-        columns = np.flatnonzero(choice < neurons)
-        if len(columns):
-            rows = choice[columns]
-            middle = (low[rows, columns] + high[rows, columns]) / 2
-            ends = np.where(self.is_kinked[rows], self._cuts[rows].T, middle)
-            high[rows, columns] = np.minimum(high[rows, columns], ends[0])
-            low[rows, count + columns] = np.maximum(low[rows, count + columns], ends[1])
-            parameters[rows, columns] = parameters[rows, count + columns] = np.nan
-        columns = np.flatnonzero(choice >= neurons)
-        if len(columns):
-            rows = choice[columns] - neurons
-            upper[rows, columns] = lower[rows, count + columns] = (lower[rows, columns] + upper[rows, columns]) / 2
-        return Batch(Regions(lower, upper, low, high), parameters, np.tile(batch.bound, 2))
+        input_lower, input_upper, row_lower, row_upper = batch.regions
+        row_lower, row_upper, parameters = twice(row_lower), twice(row_upper), twice(batch.parameters)
+        first = np.flatnonzero(choices < neurons)
+        rows, second = choices[first], first + count
+        middle = (row_lower[rows, first] + row_upper[rows, first]) / 2
+        below, above = np.where(self._is_kinked[rows], self._cuts[rows].T, middle)
+        row_upper[rows, first] = np.minimum(row_upper[rows, first], below)
+        row_lower[rows, second] = np.maximum(row_lower[rows, second], above)
+        # The parameter of a split neuron changes its meaning, so it starts afresh.
+        parameters[rows, first] = parameters[rows, second] = np.nan
+        if self._own_boxes:
+            input_lower, input_upper = twice(input_lower), twice(input_upper)
+            first = np.flatnonzero(choices >= neurons)
+            inputs, second = choices[first] - neurons, first + count
+            middle = (input_lower[inputs, first] + input_upper[inputs, first]) / 2
+            input_upper[inputs, first] = input_lower[inputs, second] = middle
+        return Batch(Regions(input_lower, input_upper, row_lower, row_upper), parameters, np.tile(batch.bound, 2))
 
-    def splits(self, halves: Regions, choice: Array) -> Iterator[InputSplit | NeuronSplit]:
+    def splits(self, halves: Regions, choices: Array) -> Iterator[InputSplit | NeuronSplit]:
         """The splits that gave these halves, in the graph's terms."""
         core = self._core
-        for column, row in enumerate(choice.tolist()):
-            if row >= core.neurons:
-                yield core.input_split(row - core.neurons, halves.input_upper[row - core.neurons, column])
-            elif self.is_kinked[row]:
-                yield core.neuron_split(row, *self._cuts[row])
+        for column, choice in enumerate(choices.tolist()):
+            if choice >= core.neurons:
+                yield core.input_split(choice - core.neurons, halves.input_upper[choice - core.neurons, column])
+            elif self._is_kinked[choice]:
+                yield core.neuron_split(choice, *self._cuts[choice])
             else:
-                yield core.neuron_split(row, halves.row_upper[row, column], halves.row_upper[row, column])
+                yield core.neuron_split(choice, halves.row_upper[choice, column], halves.row_upper[choice, column])

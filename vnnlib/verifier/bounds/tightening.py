@@ -1,22 +1,30 @@
-"""Bounds on neurons: by back-substitution, by optimising its slopes, and by a small search of their own."""
+"""Bounds on neurons: by back-substitution, by optimising its slopes, and by a small search of their own.
 
+What enters a neuron is a row over the generators of earlier layers. So its bounds come from the core of those layers
+(as in DeepPoly; Singh et al., 2019): with `least(objective)` a proved lower bound there,
+
+    least(row) + bias - slack  <=  z  <=  -least(-row) + bias + slack.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Regions
-from vnnkit.verifier.bounds.dual import Dual
+from vnnkit.verifier.bounds.dual import Dual, DualPoint
 from vnnkit.verifier.bounds.splitting import Batch, Splitter
 from vnnkit.verifier.network.rounding import Array, widened
 from vnnkit.verifier.problem import Deadline
+from vnnkit.verifier.search.frontier import Frontier
 from vnnkit.verifier.threads import pieces, spread
 
 _STEPS_AFTER_SPLIT = 3
-_MOST_ROWS, _FOREST_CELLS = 96, 5_000_000
+_MOST_ROWS, _MOST_LEAF_CELLS = 96, 5_000_000
 
 
 class TighteningBudget(NamedTuple):
-    """Steps of optimisation for each bound, and then rounds that each split its few worst regions."""
+    """Steps of gradient ascent for each bound, and then rounds that each split its few worst regions."""
 
     steps: int = 0
     rounds: int = 0
@@ -29,18 +37,24 @@ class TighteningBudget(NamedTuple):
         """Small enough to keep all threads busy, and the search trees within bounds."""
         if self.steps:
             widths = [1, *self.widths()]
-            most = min(most, max(_MOST_ROWS // widths[-1], 8), -(-len(elements) // deadline.jobs))
-            most = min(most, _FOREST_CELLS // (2 * sum(widths) * (core.neurons + 1)))
+            within_a_round = max(_MOST_ROWS // widths[-1], 8)
+            for_each_thread = -(-len(elements) // deadline.jobs)
+            within_memory = _MOST_LEAF_CELLS // (2 * sum(widths) * (core.neurons + 1))
+            most = min(most, within_a_round, for_each_thread, within_memory)
         return [elements[piece] for piece in pieces(len(elements), most)]
 
     @property
     def passes(self) -> int:
         """Through the core, for both bounds of a row."""
-        return 2 * (3 + 2 * self.steps + 2 * sum(self.widths()) * (3 + 2 * _STEPS_AFTER_SPLIT))
+        at_root, for_each_half = 3 + 2 * self.steps, 3 + 2 * _STEPS_AFTER_SPLIT
+        return 2 * (at_root + 2 * sum(self.widths()) * for_each_half)
+
+
+ONE_PASS = TighteningBudget()
 
 
 class Rows(NamedTuple):
-    """Each column of `matrix` is a function of a core's generators, with its bias, and right within its slack."""
+    """Functions of a core's generators, each right within its slack. `matrix` is (generators, elements)."""
 
     elements: Array
     matrix: Array
@@ -51,7 +65,7 @@ class Rows(NamedTuple):
         return Rows(self.elements[chosen], self.matrix[:, chosen], self.bias[chosen], self.slack[chosen])
 
 
-def rows_of(core: Core, neurons: Array, prefix: Core) -> Rows:
+def _rows_of(core: Core, neurons: Array, prefix: Core) -> Rows:
     """Neurons of one layer, as functions of the generators of that layer's prefix."""
     return Rows(neurons, core.matrix[neurons, : prefix.matrix.shape[1]].T, core.bias[neurons], core.slack[neurons])
 
@@ -59,85 +73,111 @@ def rows_of(core: Core, neurons: Array, prefix: Core) -> Rows:
 def bound_rows(
     core: Core, regions: Regions, rows: Rows, budget: TighteningBudget, deadline: Deadline, kinked: bool = False
 ) -> tuple[Array, Array]:
-    """Proved bounds, with one region for all rows or one for each. A search needs one for all.
+    """Proved lower and upper bounds, with one region for all rows or one for each. Rounds need the core's root.
 
     If the rows are `kinked` at zero, one that is shown not to cross it needs no more work.
     """
-    count, objective = len(rows.bias), np.concatenate([rows.matrix, -rows.matrix], axis=1)
+    count = len(rows.bias)
+    objective = np.concatenate([rows.matrix, -rows.matrix], axis=1)
     shifts = np.concatenate([rows.bias - rows.slack, -(rows.bias + rows.slack)])
     dual = Dual(core, regions.take(np.tile(np.arange(count), 2)), objective)
-    dual.ascend(budget.steps, 0.5, deadline)
-    floor = dual.proved() + shifts
+    point = dual.ascend(budget.steps, 0.5, deadline)
+    least = dual.proved(point) + shifts
     if budget.rounds and core.neurons:
-        floor = _Forest(core, objective, shifts, budget, dual, floor).grow(kinked, deadline)
-    return widened(floor[:count], -floor[count:], np.zeros(1))
+        least = _BoundSearches(core, objective, shifts, dual, point, least).run(budget.widths(), kinked, deadline)
+    return widened(least[:count], -least[count:], np.zeros(1))
 
 
 def tighten_root(core: Core, chosen: Array, budget: TighteningBudget, deadline: Deadline) -> None:
-    """Narrow the root's bounds on the chosen neurons, in place: what was proved under the old ones still holds."""
-    low, high = core.root.row_lower[:, 0], core.root.row_upper[:, 0]
+    """Narrow the root's bounds on a mask of neurons, in place: what was proved under the old ones still holds."""
+    lower, upper = core.root.row_lower[:, 0], core.root.row_upper[:, 0]
     for layer, prefix in zip(core.layers[1:], core.prefixes[1:], strict=True):
 
         def tighten(neurons: Array, prefix: Core = prefix, kinked: bool = layer.activation.cut is not None) -> None:
-            rows = rows_of(core, neurons, prefix)
-            least, most = bound_rows(prefix, prefix.root, rows, budget, deadline, kinked)
-            low[neurons], high[neurons] = np.maximum(low[neurons], least), np.minimum(high[neurons], most)
+            least, most = bound_rows(prefix, prefix.root, _rows_of(core, neurons, prefix), budget, deadline, kinked)
+            lower[neurons], upper[neurons] = np.maximum(lower[neurons], least), np.minimum(upper[neurons], most)
 
         neurons = layer.span.start + np.flatnonzero(chosen[layer.span])
         spread(tighten, budget.batches(neurons, _MOST_ROWS, prefix, deadline), deadline)
 
 
-class _Forest:
-    """A search tree for each objective. Leaves are rows here, and the lower half of a split takes its parent's row."""
+def tighten_regions(core: Core, regions: Regions, deadline: Deadline, first_layer: int = 0) -> Regions:
+    """The regions, with one more pass for the bounds of each neuron that is not linear there, layer by layer."""
+    lower, upper = regions.row_lower.copy(), regions.row_upper.copy()
+    for layer, prefix in zip(core.layers[first_layer:], core.prefixes[first_layer:], strict=True):
+        is_wanted = np.ones(lower[layer.span].shape, bool)
+        if layer.activation.cut is not None:
+            is_wanted = (lower[layer.span] < 0) & (upper[layer.span] > 0)
+        neurons, columns = np.nonzero(is_wanted)
+        if not len(neurons):
+            continue
+        neurons += layer.span.start
+        earlier = slice(layer.span.start)
+        known = regions._replace(row_lower=lower[earlier], row_upper=upper[earlier]).take(columns)
+        least, most = bound_rows(prefix, known, _rows_of(core, neurons, prefix), ONE_PASS, deadline)
+        lower[neurons, columns] = np.fmax(lower[neurons, columns], least)
+        upper[neurons, columns] = np.fmin(upper[neurons, columns], most)
+    return regions._replace(row_lower=lower, row_upper=upper)
 
-    def __init__(
-        self, core: Core, objective: Array, shifts: Array, budget: TighteningBudget, dual: Dual, floor: Array
-    ) -> None:
-        self._core, self._objective, self._shifts, self._widths = core, objective, shifts, budget.widths()
-        self._splitter, self._used = Splitter(core), 0
-        room = len(floor) * (1 + sum(self._widths))
-        self._low, self._high = np.empty((2, room, len(core.bias)))
-        self._parameters = np.empty((room, len(core.bias)), dual.parameters.dtype)
-        self._bound, self._owner, self._choice = np.empty(room), np.empty(room, int), np.empty(room, int)
-        self._store(np.zeros(0, int), np.arange(len(floor)), core.root, dual, floor)
 
-    def _store(self, reused: Array, owners: Array, regions: Regions, dual: Dual, floor: Array) -> None:
-        places = np.concatenate([reused, self._used + np.arange(len(owners) - len(reused))])
-        self._used += len(owners) - len(reused)
-        scores = self._splitter.scores(dual, regions)
-        self._low[places], self._high[places], self._parameters[places] = (
-            regions.row_lower.T,
-            regions.row_upper.T,
-            dual.parameters.T,
-        )
-        self._bound[places], self._owner[places] = floor, owners
-        self._choice[places] = np.where(scores.max(axis=0) > 0, scores.argmax(axis=0), -1)
+class _OpenLeaf(NamedTuple):
+    """A region in the search for one objective's bound, with the neuron that would split it."""
 
-    def _floors(self) -> Array:
-        floors = np.full(len(self._shifts), np.inf)
-        np.minimum.at(floors, self._owner[: self._used], self._bound[: self._used])
-        return floors
+    bound: float
+    objective: int
+    neuron: int
+    row_lower: Array
+    row_upper: Array
+    parameters: Array
 
-    def grow(self, kinked: bool, deadline: Deadline) -> Array:
-        """The leaves of a tree cover the root, so the least of their bounds holds there."""
-        for width in self._widths:
-            owner, bound = self._owner[: self._used], self._bound[: self._used]
-            order = np.lexsort((bound, owner))
-            chosen = order[np.arange(self._used) - np.searchsorted(owner[order], owner[order]) < width]
+
+class _BoundSearches:
+    """One branch and bound search for each objective. They advance together, so that a round is one batch."""
+
+    def __init__(self, core: Core, objective: Array, shifts: Array, dual: Dual, point: DualPoint, least: Array) -> None:
+        self._core, self._objective, self._shifts, self._splitter = core, objective, shifts, Splitter(core)
+        self._frontiers = [Frontier[_OpenLeaf](lambda leaf: leaf.bound) for _ in least]
+        self._least_unsplittable = np.full(len(least), np.inf)
+        self._add_leaves(np.arange(len(least)), core.root, dual, point, least)
+
+    def _add_leaves(self, objectives: Array, regions: Regions, dual: Dual, point: DualPoint, bounds: Array) -> None:
+        scores = self._splitter.scores(dual, point, regions)
+        can_split = scores.max(axis=0) > 0
+        np.minimum.at(self._least_unsplittable, objectives[~can_split], bounds[~can_split])
+        arrays = np.broadcast_arrays(regions.row_lower, regions.row_upper, point.parameters)
+        lower, upper, parameters = (np.ascontiguousarray(each.T) for each in arrays)
+        neurons = scores.argmax(axis=0)
+        for at in np.flatnonzero(can_split).tolist():
+            leaf = _OpenLeaf(float(bounds[at]), objectives[at], neurons[at], lower[at], upper[at], parameters[at])
+            self._frontiers[leaf.objective].extend([leaf])
+
+    def _bounds(self) -> Array:
+        """The leaves of a search cover the root, so the least of their bounds holds there."""
+        return np.minimum(self._least_unsplittable, [frontier.lowest(np.inf) for frontier in self._frontiers])
+
+    def run(self, widths: Sequence[int], kinked: bool, deadline: Deadline) -> Array:
+        for width in widths:
+            goals = self._least_unsplittable
             if kinked:
-                settled = np.tile((self._floors() >= 0).reshape(2, -1).any(axis=0), 2)
-                chosen = chosen[~settled[owner[chosen]] & (bound[chosen] < 0)]
-            if not len(chosen := chosen[self._choice[chosen] >= 0]):
+                # The objectives are the rows, then their negatives, and either one settles the sign.
+                has_sign = np.tile((self._bounds() >= 0).reshape(2, -1).any(axis=0), 2)
+                goals = np.where(has_sign, -np.inf, np.minimum(goals, 0))
+            worst = []
+            for frontier, goal in zip(self._frontiers, goals.tolist(), strict=True):
+                for _ in range(width):
+                    if frontier.lowest(np.inf) < goal:
+                        worst.append(frontier.pop())
+            if not worst:
                 break
-            self._split(chosen, deadline)
-        return self._floors()
+            self._split(worst, deadline)
+        return self._bounds()
 
-    def _split(self, chosen: Array, deadline: Deadline) -> None:
-        low, high, parameters = (
-            np.ascontiguousarray(each[chosen].T) for each in (self._low, self._high, self._parameters)
-        )
-        parents = Batch(self._core.root._replace(row_lower=low, row_upper=high), parameters, self._bound[chosen])
-        halves, owners = self._splitter.halves(parents, self._choice[chosen]), np.tile(self._owner[chosen], 2)
-        dual = Dual(self._core, halves.regions, self._objective.take(owners, axis=1), halves.parameters)
-        dual.ascend(_STEPS_AFTER_SPLIT, 0.3, deadline)
-        self._store(chosen, owners, halves.regions, dual, np.fmax(dual.proved() + self._shifts[owners], halves.bound))
+    def _split(self, leaves: list[_OpenLeaf], deadline: Deadline) -> None:
+        bounds, objectives, neurons, *arrays = map(np.array, zip(*leaves, strict=True))
+        lower, upper, parameters = (np.ascontiguousarray(each.T) for each in arrays)
+        parents = Batch(self._core.root._replace(row_lower=lower, row_upper=upper), parameters, bounds)
+        halves, objectives = self._splitter.halves(parents, neurons), np.tile(objectives, 2)
+        dual = Dual(self._core, halves.regions, self._objective.take(objectives, axis=1))
+        point = dual.ascend(_STEPS_AFTER_SPLIT, 0.3, deadline, inherited=halves.parameters)
+        bounds = np.fmax(dual.proved(point) + self._shifts[objectives], halves.bound)
+        self._add_leaves(objectives, halves.regions, dual, point, bounds)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Regions
-from vnnkit.verifier.bounds.dual import Dual
+from vnnkit.verifier.bounds.dual import Dual, DualPoint
 from vnnkit.verifier.bounds.splitting import NARROWEST, Batch, Splitter
-from vnnkit.verifier.bounds.tightening import TighteningBudget, bound_rows, rows_of
+from vnnkit.verifier.bounds.tightening import tighten_regions
 from vnnkit.verifier.network.rounding import Array, size_of
 from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Outlook, Proved, Result
@@ -87,10 +87,10 @@ class Branching:
         """After a share of `work` multiplications, it gives up unless it seems to finish within all of them."""
         self._core, self._problem, self._context = core, problem, context
         self._splits_inputs = core.inputs <= FEW_INPUTS
-        self._rebounds_neurons = self._splits_inputs or core.neurons <= _SMALL_CORE
+        self._tightens = self._splits_inputs or core.neurons <= _SMALL_CORE
         self._splitter = Splitter(core, self._splits_inputs)
         cells, passes = len(core.bias), 2 * _STEPS + 2 * _CANDIDATES
-        if self._rebounds_neurons:
+        if self._tightens:
             cells *= 2 * max((len(layer.neurons) for layer in core.layers), default=1)
             passes += 6 * core.neurons
         self._batch_size = int(np.clip(200_000 // (cells + core.inputs // 4 + 1), 4, 512))
@@ -121,22 +121,22 @@ class Branching:
 
     def _expand(self, parts: _Parts) -> Expansion[_Parts]:
         self._regions_done += max(parts.size, _SMALLEST_BATCH)
-        regions = self._rebounded(parts.batch.regions)
-        dual = Dual(self._core, regions, parameters=parts.batch.parameters)
-        dual.ascend(self._steps(parts.batch), _RATE, self._context, goal=0)
-        bound = dual.checked()
+        regions = self._tightened(parts.batch.regions)
+        dual = Dual(self._core, regions)
+        point = dual.ascend(self._steps(parts.batch), _RATE, self._context, goal=0, inherited=parts.batch.parameters)
+        bound = dual.proved_if_positive(point)
         is_refuted = (bound > 0) | regions.empty()
         if self._context.records:
             for column in np.flatnonzero(is_refuted):
-                parts.nodes[column].close("bound", multipliers=dual.multipliers[:, column].copy())
+                parts.nodes[column].close("bound", multipliers=point.multipliers[:, column].copy())
         if is_refuted.all():
             return Expansion()
         left = np.flatnonzero(~is_refuted)
-        parts = parts._replace(batch=Batch(regions, dual.parameters, bound)).take(left)
-        if (offered := self._offer(dual.corner()[:, left], parts.batch.regions)).is_final:
+        parts = parts._replace(batch=Batch(regions, point.parameters, bound)).take(left)
+        if (offered := self._offer(dual.corner(point)[:, left], parts.batch.regions)).is_final:
             return Expansion(results=[offered])
-        scores = self._scores(dual, regions)[:, left]
-        can_split = (scores > 0).any(axis=0)
+        scores = self._scores(dual, point, regions)[:, left]
+        can_split = np.asarray((scores > 0).any(axis=0))
         results = []
         for column in np.flatnonzero(~can_split):
             results.append(self._finish(parts.take(np.array([column]))))
@@ -175,36 +175,21 @@ class Branching:
             part.nodes[0].graft(result.tree)
         return result
 
-    def _rebounded(self, regions: Regions) -> Regions:
-        """With the bounds of the neurons that are not yet linear worked out again, layer by layer, if that pays."""
-        if not self._rebounds_neurons:
-            return regions
-        core, lower, upper = self._core, regions.row_lower.copy(), regions.row_upper.copy()
-        for layer, prefix in zip(core.layers, core.prefixes, strict=True):
-            is_one_sided = (lower[layer.span] >= 0) | (upper[layer.span] <= 0)
-            neurons, columns = np.nonzero(~(is_one_sided & self._splitter.is_kinked[layer.span, None]))
-            if not len(neurons):
-                continue
-            neurons += layer.span.start
-            earlier = slice(layer.span.start)
-            known = regions._replace(row_lower=lower[earlier], row_upper=upper[earlier]).take(columns)
-            least, most = bound_rows(prefix, known, rows_of(core, neurons, prefix), TighteningBudget(), self._context)
-            lower[neurons, columns] = np.fmax(lower[neurons, columns], least)
-            upper[neurons, columns] = np.fmin(upper[neurons, columns], most)
-        return regions._replace(row_lower=lower, row_upper=upper)
+    def _tightened(self, regions: Regions) -> Regions:
+        return tighten_regions(self._core, regions, self._context) if self._tightens else regions
 
-    def _scores(self, dual: Dual, regions: Regions) -> Array:
+    def _scores(self, dual: Dual, point: DualPoint, regions: Regions) -> Array:
         """Roughly what a split would gain, or zero where there is nothing to split.
 
         The shape is (neurons, regions), with a further row for each input if inputs are split.
         """
-        core, neuron_scores = self._core, self._splitter.scores(dual, regions)
+        core, neuron_scores = self._core, self._splitter.scores(dual, point, regions)
         if not self._splits_inputs:
             return neuron_scores
         # An input matters by its own weight in the bound, and by the relaxations that it widens.
         neuron_widths = (regions.row_upper - regions.row_lower)[: core.neurons]
         influence = self._sensitivity.T @ (neuron_scores / (neuron_widths + 1e-300))
-        influence += np.abs(dual.weights[: core.inputs]) / 4
+        influence += np.abs(point.weights[: core.inputs]) / 4
         widths = regions.input_upper - regions.input_lower
         narrowest = NARROWEST * (core.root.input_upper - core.root.input_lower)
         is_wide = widths > narrowest + 1e-15 * size_of(regions.input_lower, regions.input_upper)
@@ -251,8 +236,8 @@ class Branching:
         self._context.check()
         copies = batch.take(np.tile(np.arange(len(batch.bound)), len(candidates)))
         halves = self._splitter.halves(copies, candidates.ravel())
-        regions = self._rebounded(halves.regions)
-        estimate = Dual(self._core, regions, parameters=halves.parameters).pull()
+        regions = self._tightened(halves.regions)
+        estimate = Dual(self._core, regions).start(halves.parameters).estimate
         # A half is closed at zero, so a bound above that gains no more.
         bound = np.where(regions.empty(), 0, np.minimum(np.nan_to_num(estimate), 0))
         # A half that gains nothing must not hide what the other one gains.

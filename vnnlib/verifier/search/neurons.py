@@ -45,8 +45,8 @@ def bound_cases(problem: Problem, core: Core, steps: int, context: SearchContext
     def bound(piece: slice) -> Array:
         regions = core.regions(problem.take(piece))
         dual = Dual(core, regions)
-        dual.ascend(steps, 0.5, context, goal=0)
-        return np.where(regions.empty(), np.inf, dual.proved())
+        point = dual.ascend(steps, 0.5, context, goal=0)
+        return np.where(regions.empty(), np.inf, dual.proved(point))
 
     batches = pieces(len(problem), _BATCH_CELLS // (sum(core.matrix.shape) + 1))
     bounds = np.concatenate(spread(bound, batches, context))
@@ -125,9 +125,8 @@ def _tightening_work(core: Core, neurons: Array, budget: TighteningBudget) -> fl
 def _costliest_neurons(problem: Problem, core: Core, count: int, context: SearchContext) -> Array:
     """A mask of the neurons whose upper relaxations cost the open cases most."""
     dual = Dual(core, core.regions(problem.take(slice(_MOST_CASES))))
-    dual.ascend(20, 0.5, context)
-    gaps = np.concatenate([lines.gap() for lines in dual.relaxations])
-    losses = (np.maximum(-dual.weights[core.inputs :], 0) * gaps).sum(axis=1)
+    weights = dual.ascend(20, 0.5, context).weights[core.inputs :]
+    losses = (np.maximum(-weights, 0) * dual.gaps()).sum(axis=1)
     # The first layer's bounds are exact already.
     losses[core.layers[0].span] = 0
     return np.asarray(losses > np.sort(losses)[-count - 1 :][0])
@@ -142,7 +141,8 @@ def _tightened(problem: Problem, core: Core, plan: _Plan, context: SearchContext
 
 def _branch(problem: Problem, core: Core, context: SearchContext, work: float) -> tuple[list[Result], Problem]:
     """The results of branching on groups of cases, and the cases that are left when the work runs out."""
-    groups, results = pieces(len(problem), _BATCH_CELLS // (len(core.bias) + 1)), []
+    groups = pieces(len(problem), _BATCH_CELLS // (len(core.bias) + 1))
+    results: list[Result] = []
     for piece in groups:
         result = Branching(core, problem.take(piece), context, work / len(groups)).search()
         if result is BUDGET_SPENT:
