@@ -10,7 +10,8 @@ _EXPORTS = {
     "conformance.checks.check": ["check"],
     "conformance.convert": ["convert"],
     "conformance.translate": ["convert_query"],
-    "conformance.benchmarks.properties": ["Ball", "make_property"],
+    "conformance.benchmarks.balls": ["Ball"],
+    "conformance.benchmarks.properties": ["make_property"],
     "conformance.publish": ["convert_benchmark"],
     "conformance.running.run": ["run"],
     "conformance.benchmarks.scaffold": ["new_benchmark"],
@@ -28,6 +29,8 @@ _EXPORTS = {
     "query.printer": ["format_query"],
     "query.reading.read": ["parse_query", "read_query"],
     "query.query": ["Query"],
+    "robustness.results": ["SampleResult"],
+    "robustness.search": ["largest_radius"],
     "training.acc": ["acc"],
     "training.recipe": ["Recipe"],
     "training.train": ["train"],
@@ -46,3 +49,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'vnnkit' has no attribute {name!r}")
     return getattr(import_module(f"vnnkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -51,9 +51,9 @@ def _add_new(kinds: Any) -> None:
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument("--network", metavar="MODEL", required=True)
     options.add_reading(parser)
-    parser.add_argument("--samples", metavar="FILE", required=True, help="an .npy or CSV file, with a sample a row")
-    parser.add_argument("--labels", metavar="FILE", help="leave out the samples that the network gets wrong")
+    options.add_samples(parser)
     options.add_ball(parser)
+    options.add_goal(parser)
     parser.add_argument("--count", type=options.count, metavar="N", help="instances (default: up to 50)")
     parser.add_argument("--timeout", type=options.seconds, metavar="S", help="of each instance (default: 60)")
     parser = options.command(kinds, "tool", new_tool)
@@ -128,18 +128,10 @@ def audit(arguments: Arguments) -> int:
 def new_benchmark(arguments: Arguments) -> int:
     """Make a benchmark submission from a model and samples."""
     from vnnkit.conformance.benchmarks.scaffold import new_benchmark
-    from vnnkit.tables import read_numbers
 
-    samples, labels = (path and read_numbers(path).values for path in (arguments.samples, arguments.labels))
-    settings = options.given(arguments, "deviation", "count", "timeout")
-    count = new_benchmark(
-        arguments.folder,
-        options.model_file(arguments.network, arguments),
-        samples,
-        options.ball(arguments),
-        labels=labels,
-        **settings,
-    )
+    network = options.model_file(arguments.network, arguments)
+    settings = options.given(arguments, "labels", "label_column", "count", "timeout") | options.goal_options(arguments)
+    count = new_benchmark(arguments.folder, network, arguments.samples, options.ball(arguments), **settings)
     return _wrote(arguments, arguments.folder, f"a benchmark of {plural(count, 'instance')}")
 
 

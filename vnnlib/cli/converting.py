@@ -9,6 +9,7 @@ from vnnkit.cli.options import Arguments
 from vnnkit.diagnostics import error
 from vnnkit.files import check_targets
 
+_OF_A_BALL = ("samples", "labels", "label_column", "row", "epsilon", "norm", "clip", "mean", "std")
 _CONVERTING = ("to", "notation", "element_type", "safe_region", "opset", "channels_first", "properties", "profile")
 
 
@@ -49,13 +50,12 @@ def _add_property(parser: options.Parser) -> None:
     group = parser.add_argument_group("the inputs: a box, or a ball around a sample")
     options.add_numbers(group, "--lower", "one number, or one for each input")
     options.add_numbers(group, "--upper", "likewise")
-    group.add_argument("--sample", metavar="FILE", help="an .npy or CSV file")
+    options.add_samples(group, "--sample", required=False)
     group.add_argument("--row", type=int, metavar="N", help="which of the file's samples, from 0")
     options.add_ball(group)
     group = parser.add_argument_group("what must hold")
     group.add_argument("--label", type=int, metavar="K", help="the class that stays on top (default: the sample's)")
-    options.add_numbers(group, "--output-lower", "one number, or one for each output")
-    options.add_numbers(group, "--output-upper", "likewise")
+    options.add_goal(group)
 
 
 def convert(arguments: Arguments) -> int:
@@ -107,26 +107,43 @@ def compare(arguments: Arguments) -> int:
 def make_property(arguments: Arguments) -> int:
     """Write a property for a box, or for robustness around a sample."""
     from vnnkit.conformance.benchmarks.properties import make_property
+    from vnnkit.conformance.benchmarks.samples import sample_files
     from vnnkit.conformance.translate import convert_query
     from vnnkit.model.load import model_files
-    from vnnkit.tables import read_numbers
 
     if arguments.output:
-        check_targets(arguments.output, inputs=[arguments.sample, *model_files(arguments.network)])
-    lower, upper, sample = options.flat(arguments.lower), options.flat(arguments.upper), None
-    if arguments.sample and not (lower or upper):
-        region, sample = options.ball(arguments), read_numbers(arguments.sample).values
-        if arguments.row is not None:
-            if not 0 <= arguments.row < len(sample):
-                raise error("bad-argument", f"the rows run from 0 to {len(sample) - 1}", arguments.sample)
-            sample = sample[arguments.row]
-    elif lower and upper and not options.given(arguments, "sample", "row", "epsilon", "clip", "mean", "std"):
-        region = (lower, upper)
+        inputs = [*sample_files(arguments.samples, arguments.labels), *model_files(arguments.network)]
+        check_targets(arguments.output, inputs=inputs)
+    lower, upper = options.flat(arguments.lower), options.flat(arguments.upper)
+    network = arguments.network and options.model_file(arguments.network, arguments)
+    settings = options.given(arguments, "outputs", "label") | options.goal_options(arguments)
+    if arguments.samples and not (lower or upper):
+        ball = options.ball(arguments)
+        network, sample, expected = _chosen_sample(arguments, network)
+        query = make_property(ball, sample, network=network, expected=expected, **settings)
+    elif lower and upper and not options.given(arguments, *_OF_A_BALL):
+        query = make_property((lower, upper), network=network, **settings)
     else:
         raise error("bad-argument", "give either --lower and --upper, or --sample and --epsilon")
-    within = (options.flat(arguments.output_lower), options.flat(arguments.output_upper))
-    network = arguments.network and options.model_file(arguments.network, arguments)
-    settings = options.given(arguments, "outputs", "label", "deviation")
-    query = make_property(region, sample, network=network, within=within, **settings)
     translation = convert_query(query, arguments.output, to=arguments.to, element_type=arguments.element_type)
     return _print_translation(translation, arguments)
+
+
+def _chosen_sample(arguments: Arguments, network: Any) -> tuple[Any, Any, Any]:
+    """The loaded network, the sample and its labels. Without a network or a row, the whole file is the sample."""
+    from vnnkit.conformance.benchmarks.samples import SampleSource
+
+    given, row = (arguments.samples, arguments.labels, arguments.label_column), arguments.row
+    if network:
+        from vnnkit.conformance.benchmarks.question import load_with_samples
+
+        network, samples = load_with_samples(network, *given)
+    else:
+        samples = SampleSource(*given).samples(None)
+        if row is None and samples.labels is None:
+            return None, samples.values, None
+    if row is None and len(samples) > 1:
+        raise error("bad-argument", f"there are {len(samples)} samples; choose one with --row", samples.name)
+    if not 0 <= (row := row or 0) < len(samples):
+        raise error("bad-argument", f"the rows run from 0 to {len(samples) - 1}", samples.name)
+    return network, samples.values[row], None if samples.labels is None else samples.labels[row]

@@ -112,21 +112,53 @@ def add_jobs(parser: Parser) -> None:
     parser.add_argument("--jobs", type=count, metavar="N", help="cores to use (default: all)")
 
 
-def add_ball(parser: Any) -> None:
-    parser.add_argument("--epsilon", type=float, metavar="E", help="the L-infinity radius, in the sample's own units")
+def add_samples(parser: Any, *names: str, required: bool = True) -> None:
+    help = "an .npy, .npz, CSV or IDX file, with a sample a row"
+    parser.add_argument(*names, "--samples", dest="samples", metavar="FILE", required=required, help=help)
+    help = "each sample's class or, with --deviation, its true outputs"
+    parser.add_argument("--labels", metavar="FILE", help=help)
+    help = "the labels' column in the CSV file (default: one named label, class or target)"
+    parser.add_argument("--label-column", metavar="COLUMN", help=help)
+
+
+def add_ball(parser: Any, several: bool = False) -> None:
+    if several:
+        parser.add_argument("--epsilon", type=numbers, nargs="+", metavar="E", help="radii, in the samples' own units")
+    else:
+        parser.add_argument("--epsilon", type=float, metavar="E", help="the radius, in the sample's own units")
+    parser.add_argument("--norm", choices=("inf", "1", "2"), help="how distance is measured (default: inf)")
     add_numbers(parser, "--clip", "the lowest and highest value that an element can have")
     add_numbers(parser, "--mean", "subtracted after clipping: one number, or one a channel")
     add_numbers(parser, "--std", "divides after that")
-    parser.add_argument("--deviation", type=float, metavar="D", help="outputs must stay this close to the sample's")
+
+
+def ball_options(arguments: Arguments) -> dict[str, Any]:
+    """All of `Ball` but its radius."""
+    return {
+        "clip": flat(arguments.clip),
+        "mean": flat(arguments.mean) or 0.0,
+        "std": flat(arguments.std) or 1.0,
+        "norm": float(arguments.norm or "inf"),
+    }
 
 
 def ball(arguments: Arguments) -> Any:
-    from vnnkit.conformance.benchmarks.properties import Ball
+    from vnnkit.conformance.benchmarks.balls import Ball
 
-    clip = flat(arguments.clip)
-    if arguments.epsilon is None or (clip and len(clip) != 2):
-        raise error("bad-argument", "a sample needs --epsilon, and --clip takes two numbers")
-    return Ball(arguments.epsilon, clip, flat(arguments.mean) or 0.0, flat(arguments.std) or 1.0)
+    if arguments.epsilon is None:
+        raise error("bad-argument", "a sample needs --epsilon")
+    return Ball(arguments.epsilon, **ball_options(arguments))
+
+
+def add_goal(parser: Any) -> None:
+    help = "outputs must stay this close to the labels or, without those, to the outputs at the sample"
+    parser.add_argument("--deviation", type=float, metavar="D", help=help)
+    add_numbers(parser, "--output-lower", "one number, or one for each output")
+    add_numbers(parser, "--output-upper", "likewise")
+
+
+def goal_options(arguments: Arguments) -> dict[str, Any]:
+    return {"deviation": arguments.deviation, "within": (flat(arguments.output_lower), flat(arguments.output_upper))}
 
 
 def given(arguments: Arguments, *names: str) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from nicegui import ui
 
-from vnnkit.conformance.benchmarks.properties import Ball, make_property
+from vnnkit.conformance.benchmarks.balls import Ball
+from vnnkit.conformance.benchmarks.properties import make_property
 from vnnkit.conformance.translate import convert_query
 from vnnkit.diagnostics import error
 from vnnkit.studio.claim import Claim, Inequality, number

@@ -9,12 +9,13 @@ from typing import Any
 from vnnkit.conformance.models.convert import convert_model
 from vnnkit.converters.convert import target_format
 from vnnkit.converters.networks import NetworkLike
+from vnnkit.datasets import data_files
 from vnnkit.diagnostics import error, need
 from vnnkit.files import PathLike, check_targets
 from vnnkit.instance import open_instance
 from vnnkit.model.load import model_files
 from vnnkit.query.query import Query
-from vnnkit.training.data import DataLike, data_files, load_data
+from vnnkit.training.data import DataLike, load_data
 from vnnkit.training.recipe import Recipe, Training
 
 # Below this many multiplications a step, threads cost more than they gain.
@@ -82,7 +83,8 @@ def train(
 
 def training_inputs(data: DataLike, start: object, properties: Sequence[PathLike | Query]) -> Iterable[object]:
     """What `train` reads, for `check_targets`."""
-    return chain(data_files(data), model_files(start), properties)
+    files = () if isinstance(data, tuple) else data_files(data, "train")
+    return chain(files, model_files(start), properties)
 
 
 def _bound(properties: Sequence[PathLike | Query], learner: Any, safe_region: bool) -> dict[str, Query]:
