@@ -34,8 +34,8 @@ def test_the_two_radii_enclose_the_true_one(norm, std):
 def test_regression_keeps_to_the_true_value():
     network = mlp([(WEIGHTS[:1], np.zeros(1, np.float32))])
     at_sample = WEIGHTS[0] @ SAMPLE
-    found = vnnkit.largest_radius(network, SAMPLE, label=at_sample + 0.3, deviation=1, timeout=600)
-    assert found.proved <= 0.7 / 3.5 <= found.violated <= 1.011 * found.proved
+    found = vnnkit.largest_radius(network, SAMPLE, label=at_sample + 0.25, deviation=1, timeout=600)
+    assert found.proved <= 0.75 / 3.5 <= found.violated <= 1.011 * found.proved
     assert vnnkit.largest_radius(network, SAMPLE, label=at_sample + 1.1, deviation=1).misclassified
 
 
