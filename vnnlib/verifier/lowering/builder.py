@@ -1,4 +1,9 @@
-"""Tensors as views of the engine's nodes, and the few operations that all operators are made of."""
+"""Tensors as views of the engine's nodes, and the few operations that all operators are made of.
+
+Rounding follows the standard model (Higham, 2002): a sum of products that the model computes with `n` roundings on the
+way to each result is within `((1 + u)^n - 1) * (size of its terms) + n * eta` of the exact one, where `u` is the type's
+unit roundoff and `eta` its least positive number. That holds only while the terms stay below the type's largest number.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +15,14 @@ from typing import Any
 import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
+from vnnkit.verifier.lowering.intervals import Intervals
 from vnnkit.verifier.network.activations import RELU, SQUARE, Activation
-from vnnkit.verifier.network.graph import SILENT, Affine, Node, Noise, Product, Range, Unary, ancestors, input_range
-from vnnkit.verifier.network.operators import Gather, Operator
-from vnnkit.verifier.network.rounding import EPSILON, Array
+from vnnkit.verifier.network.graph import SILENT, Affine, Node, Noise, Product, Unary
+from vnnkit.verifier.network.operators import Gather, Operator, Watch
+from vnnkit.verifier.network.rounding import EPSILON, Array, size_of, widened
 
 _LARGEST_EXACT_INTEGER = 2.0**53
+_NO_BOUND = Noise(absolute=math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +62,22 @@ def rounding(dtype: np.dtype[Any], steps: float, absolute: float = 0.0) -> Noise
     if dtype.kind == "f":
         limits = np.finfo(dtype)
         unit, underflow = float(limits.eps) / 2, steps * float(limits.smallest_subnormal)
-        return Noise(math.expm1(min(steps * math.log1p(unit), 100)), absolute * unit + underflow, float(limits.max))
+        relative = math.expm1(min(steps * math.log1p(unit), 100))
+        return Noise(relative, absolute * unit + underflow, float(limits.max))
     if dtype.kind != "i":
         raise UnsupportedError(f"arithmetic in {dtype}")
     return Noise(ceiling=min(float(np.iinfo(dtype).max), _LARGEST_EXACT_INTEGER))
 
 
+def _covering(first: Noise, second: Noise) -> Noise:
+    relative, absolute = max(first.relative, second.relative), max(first.absolute, second.absolute)
+    return Noise(relative, absolute, min(first.ceiling, second.ceiling))
+
+
 class Builder:
     """Operations are exact; `rounded` adds the model's rounding, which counts in proofs only if `typed`.
 
-    The graph computes the same function everywhere, but is easiest to bound within `lower` and `upper`.
+    The graph computes the model's function on the box from `lower` to `upper`, and need not outside it.
     `orders` has, for a node whose elements are ordered as those of a simpler one, that one and a group for each
     element: only elements of one group may be compared.
     """
@@ -73,15 +86,21 @@ class Builder:
         self.typed = typed
         self.input = Node(len(lower))
         self.orders: dict[Node, tuple[View, Array]] = {}
-        self._ranges: dict[Node, Range] = {self.input: input_range(lower, upper)}
+        self.intervals = Intervals(self.input, lower, upper)
         self._steps: dict[Node, float] = {}
+        # In exact arithmetic most networks cannot give NaN, and then no interval needs to be computed.
+        self._can_fail = typed
 
-    def bounds(self, value: View) -> tuple[Array, Array]:
-        for node in ancestors([value.node]):
-            if node not in self._ranges:
-                self._ranges[node] = node.range(self._ranges)
-        own = self._ranges[value.node]
+    def bounds(self, value: Value) -> tuple[Array, Array]:
+        """By plain interval arithmetic, in the value's shape."""
+        if not isinstance(value, View):
+            return exactly(value), exactly(value)
+        own = self.intervals.of(value.node)
         return own.lower[value.index, 0], own.upper[value.index, 0]
+
+    def largest(self, value: Value) -> float:
+        """A bound on the size of all its elements."""
+        return float(np.nan_to_num(size_of(*self.bounds(value)), nan=np.inf, posinf=np.inf).max(initial=0))
 
     def variable(self, value: Value) -> View:
         """The value as the whole of a node."""
@@ -101,7 +120,8 @@ class Builder:
         for factor, value in terms:
             if not isinstance(value, View):
                 constant = column(factor) * column(exactly(value))
-                if divisors is None and not (bias * constant != 0).any() and np.isin(factor, (-1, 0, 1)).all():
+                adds_exactly = not ((bias != 0) & (constant != 0)).any() and np.isin(factor, (-1, 0, 1)).all()
+                if divisors is None and adds_exactly:
                     bias = bias + constant
                     continue
                 value = whole(Affine(value.size, (), exactly(value).reshape(-1, 1)), value.shape)
@@ -113,19 +133,13 @@ class Builder:
 
     def _with_bias(self, node: Node, gather: Gather, bias: Array) -> Node | None:
         """A product and the bias after it, as one node."""
-        plain = (
-            isinstance(node, Affine)
-            and not node.bias.any()
-            and (node in self._steps or node.jitter == node.noise == SILENT)
-        )
-        if (
-            not plain
-            or gather.divisor is not None
-            or (gather.scale != 1).any()
-            or not View(node, gather.index).is_whole
-        ):
+        if not isinstance(node, Affine) or node.bias.any() or node.enclosure is not None:
             return None
-        joined = replace(node, bias=bias)  # type: ignore[call-arg]
+        is_sum = node in self._steps or node.jitter == node.noise == SILENT
+        is_copied = gather.divisor is None and (gather.scale == 1).all() and View(node, gather.index).is_whole
+        if not (is_sum and is_copied):
+            return None
+        joined = replace(node, bias=bias)
         if node in self._steps:
             self._steps[joined] = self._steps[node]
         return joined
@@ -159,22 +173,65 @@ class Builder:
     def join(self, values: Sequence[Value]) -> View:
         return self.pick(values, np.arange(sum(math.prod(value.shape) for value in values)))
 
+    def select(self, condition: Array, chosen: Value, other: Value) -> Value:
+        """`np.where` for a constant condition."""
+        shape = np.broadcast_shapes(condition.shape, chosen.shape, other.shape)
+        if not isinstance(chosen, View) and not isinstance(other, View):
+            return np.where(condition, chosen, other)
+        if isinstance(chosen, View) and isinstance(other, View) and chosen.node is other.node:
+            return View(chosen.node, np.where(condition, chosen.index, other.index))
+        for is_only, only in ((condition.all(), chosen), (not condition.any(), other)):
+            if is_only and only.shape == shape:
+                return only
+        first, second = (np.arange(math.prod(each.shape)).reshape(each.shape) for each in (chosen, other))
+        return self.pick([chosen, other], np.where(condition, first, first.size + second))
+
     def activate(self, activation: Activation, value: Value) -> View:
         source = self.variable(value)
+        self._can_fail |= activation.undefined is not None
         return whole(Unary(source.node.size, source.node, activation), source.shape)
 
+    def enclosed(self, value: View, lower: Array, upper: Array) -> View:
+        """An exact sum that was just made, with bounds that the intervals of its terms are too loose to show."""
+        assert isinstance(value.node, Affine)
+        assert value.node.noise == SILENT
+        columns = (np.broadcast_to(side, value.shape).reshape(-1, 1) for side in (lower, upper))
+        return whole(replace(value.node, enclosure=widened(*columns, np.zeros(1))), value.shape)
+
     def absolute(self, value: Value) -> View:
-        return self.combine((2, self.activate(RELU, value)), (-1, value))
+        lower, upper = self.bounds(value)
+        result = self.combine((2, self.activate(RELU, value)), (-1, value))
+        return self.enclosed(result, np.maximum(np.maximum(lower, -upper), 0), size_of(lower, upper))
 
     def maximum(self, left: Value, right: Value) -> View:
-        if not isinstance(right, View):
-            left, right = right, left
-        return self.combine((1, left), (1, self.activate(RELU, self.combine((1, right), (-1, left)))))
+        return self._extreme(1, left, right)
 
     def minimum(self, left: Value, right: Value) -> View:
+        return self._extreme(-1, left, right)
+
+    def _extreme(self, sign: int, left: Value, right: Value) -> View:
+        """`max(a, b) = a + relu(b - a)`, or with `sign` -1 the minimum.
+
+        That cancels if `a` loses by far, as a mask of -1e30 does. So each element takes for `a` the likelier winner.
+        """
         if not isinstance(right, View):
             left, right = right, left
-        return self.combine((1, left), (-1, self.activate(RELU, self.combine((1, left), (-1, right)))))
+        (left_lower, left_upper), (right_lower, right_upper) = self.bounds(left), self.bounds(right)
+        if sign > 0:
+            left_leads, left_loses = left_lower >= right_lower, left_upper <= right_lower
+        else:
+            left_leads, left_loses = left_upper <= right_upper, left_lower >= right_upper
+        if not isinstance(left, View):
+            if left_loses.all():
+                return self.variable(self.select(left_loses, right, left))
+            # The intervals may be far too wide. But whatever beats a constant on this side of zero is larger in size.
+            left_leads = (sign * left_lower >= 0) & ~left_loses
+            left = self.select(left_loses, right, left) if left_loses.any() else left
+        base, other = self.select(left_leads, left, right), self.select(left_leads, right, left)
+        excess = self.activate(RELU, self.combine((sign, other), (-sign, base)))
+        winner = np.maximum if sign > 0 else np.minimum
+        result = self.combine((1, base), (sign, excess))
+        return self.enclosed(result, winner(left_lower, right_lower), winner(left_upper, right_upper))
 
     def product(self, left: Value, right: Value) -> View:
         """Element by element, with broadcasting."""
@@ -188,42 +245,76 @@ class Builder:
         factors = (self.variable(View(each.node, np.broadcast_to(each.index, shape))).node for each in (left, right))
         return whole(Product(math.prod(shape), *factors), shape)
 
-    def rounded(self, value: View, dtype: np.dtype[Any], steps: float) -> View:
+    def rounded(
+        self, value: View, dtype: np.dtype[Any], steps: float, growth: float = 1.0, magnification: float = 1.0
+    ) -> View:
         """A sum that was just made, as the model computes it, with that many roundings on the way to each element.
 
-        A runtime may fuse it with the sums before it, so it also takes on their roundings.
+        A runtime may fuse it with the sums before it, so it also takes on their roundings. Values on the way may be
+        `growth` times as large as its terms, and an underflow may be multiplied by `magnification`.
         """
         node = value.node
         assert isinstance(node, Affine)
-        if node.copies.all() and dtype.kind != "u":
+        # Negating the least integer overflows.
+        if dtype.kind == "f" and node.copies.all():
             return value
         steps += max((self._steps.get(each, 0) for each in (node, *node.sources)), default=0)
-        node = self._noisy(node, rounding(dtype, steps), dtype)
+        for _, operator in node.terms:
+            if isinstance(operator, Gather) and operator.divisor is not None and operator.fan_in > 1:
+                # A mean adds up before it divides.
+                growth *= max(float(np.abs(operator.divisor).max()), 1)
+        relative, absolute, ceiling = rounding(dtype, steps)
+        noise = Noise(relative, absolute * magnification, ceiling / growth) if growth < math.inf else _NO_BOUND
+        node = self._noisy(node, noise, dtype)
         self._steps[node] = steps
         return View(node, value.index)
 
     def disturbed(self, value: View, dtype: np.dtype[Any], steps: float, absolute: float = 0.0) -> View:
         """The value with an error relative to itself, as a kernel of several steps computes it."""
-        ones = np.ones((value.index.size, 1))
-        copy = Gather(value.index.reshape(-1, 1), ones, value.node.size)
-        node = self._noisy(Affine(len(ones), ((value.node, copy),), 0 * ones), rounding(dtype, steps, absolute), dtype)
-        return whole(node, value.shape)
+        return whole(self._noisy(_copy_of(value), rounding(dtype, steps, absolute), dtype), value.shape)
 
     def _noisy(self, node: Affine, noise: Noise, dtype: np.dtype[Any]) -> Affine:
-        return replace(node, jitter=noise, noise=noise if self.typed or dtype.kind != "f" else node.noise)
+        """The node may hold an earlier sum, of another type, whose rounding must stay."""
+        counts = self.typed or dtype.kind != "f"
+        meaning = _covering(node.noise, noise) if counts else node.noise
+        return replace(node, jitter=_covering(node.jitter, noise), noise=meaning, enclosure=None)
 
     def inexact(self, value: View) -> View:
         """A sum that was just made from factors which are themselves rounded to float64."""
+        assert isinstance(value.node, Affine)
         noise = value.node.noise._replace(relative=value.node.noise.relative + 8 * EPSILON)
-        node = replace(value.node, noise=noise)
-        return View(node, value.index)
+        return View(replace(value.node, noise=noise, enclosure=None), value.index)
+
+    def unbounded(self, guess: Value) -> View:
+        """A result for which no bound is known, and which may be NaN. The guess guides the search for a witness."""
+        self._can_fail = True
+        view = guess if isinstance(guess, View) else self.variable(guess)
+        return whole(replace(_copy_of(view), noise=_NO_BOUND, jitter=_NO_BOUND), view.shape)
+
+    def guarded(self, value: View) -> View:
+        """The value, for an operator that may make a number of NaN: it has no bounds wherever it may be NaN.
+
+        Without this, `tanh(sqrt(x)) < 2` would be true for all x, though it is false for a negative one.
+        """
+        suspects = self.intervals.suspects(value.node) if self._can_fail else ()
+        if not suspects or suspects == (value.node,):
+            return value
+        copy = _copy_of(value)
+        guard = replace(copy, terms=(*copy.terms, *((node, Watch(copy.size, node.size)) for node in suspects)))
+        return whole(guard, value.shape)
+
+
+def _copy_of(value: View) -> Affine:
+    size = value.index.size
+    copy = Gather(value.index.reshape(-1, 1), np.ones((size, 1)), value.node.size)
+    return Affine(size, ((value.node, copy),), np.zeros((size, 1)))
 
 
 def exactly(constant: Array) -> Array:
-    """As float64."""
+    """As float64. An integer that float64 may not hold becomes NaN, which leaves whatever uses it without bounds."""
     if constant.dtype.kind not in "fiub":
         raise UnsupportedError(f"values of the type {constant.dtype}")
     converted = np.asarray(constant, np.float64)
-    if constant.dtype.kind in "iu" and (np.abs(converted) >= _LARGEST_EXACT_INTEGER).any():
-        raise UnsupportedError("an integer past 2^53")
+    if constant.dtype.kind in "iu":
+        return np.where(np.abs(converted) < _LARGEST_EXACT_INTEGER, converted, np.nan)
     return converted

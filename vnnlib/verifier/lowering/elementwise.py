@@ -1,4 +1,8 @@
-"""Operators that act on each element alone."""
+"""Operators that act on each element alone.
+
+Each is written exactly with sums, products and activations, and then given the error that the model's kernel may have.
+Where a constant leaves no error bound, such as a divisor of zero, the result is unbounded and the verdict `unknown`.
+"""
 
 import math
 from functools import reduce
@@ -6,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
-from vnnkit.verifier.lowering.builder import Value, View, exactly
+from vnnkit.verifier.lowering.builder import Builder, Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
 from vnnkit.verifier.network import activations
 from vnnkit.verifier.network.activations import EXP, LOG, RELU, SQUARE, STEP, TRUNCATE, Activation
@@ -14,6 +18,8 @@ from vnnkit.verifier.network.activations import EXP, LOG, RELU, SQUARE, STEP, TR
 # A transcendental kernel may be off by this many roundings of its result, plus as many roundings of 1.
 ALLOWANCE = 16
 _ONE = np.ones(())
+# Where one branch of a Where is this much larger than the other, it is a mask.
+_MASK_RATIO = 2.0**20
 
 
 def _sum(call: Call) -> View:
@@ -27,40 +33,72 @@ def _multiply(call: Call) -> View:
     return call.disturbed(product, 1) if both_vary else call.rounded(product)
 
 
+def _negate(call: Call) -> View:
+    return call.rounded(call.build.combine((-1, call[0])), 0)
+
+
+def _absolute(call: Call) -> View:
+    """The size of the least integer overflows."""
+    result = call.build.absolute(call[0])
+    return call.disturbed(result, 0) if call.dtype.kind == "i" else result
+
+
 def _divide(call: Call) -> View:
-    build, divisor = call.build, call[1]
-    if isinstance(divisor, View):
-        quotient = build.product(call[0], build.activate(activations.power(-1), divisor))
-    elif (divisor == 0).any():
-        raise UnsupportedError("division by zero")
-    else:
-        quotient = build.combine((1, call[0]), divisor=exactly(divisor))
     if call.dtype.kind != "f":
-        return call.disturbed(build.activate(TRUNCATE, quotient), 0)
+        return whole_quotient(call, call[0], call[1])
+    quotient = _quotient(call.build, call[0], call[1])
     # A runtime may multiply by the rounded reciprocal instead.
-    return call.disturbed(quotient, 2) if isinstance(divisor, View) else call.rounded(quotient, 2)
+    return call.disturbed(quotient, 2) if isinstance(call[1], View) else call.rounded(quotient, 2)
 
 
-def _power(call: Call) -> Value:
-    build, base, exponent = call.build, call[0], call[1]
-    if call.dtype.kind != "f":
-        raise UnsupportedError("powers of integers")
+def _quotient(build: Builder, dividend: Value, divisor: Value) -> View:
+    if isinstance(divisor, View):
+        return build.product(dividend, build.activate(activations.power(-1), divisor))
+    quotient = build.combine((1, dividend), divisor=exactly(divisor))
+    return quotient if divisor.all() else build.unbounded(quotient)
+
+
+def whole_quotient(call: Call, dividend: Value, divisor: Value) -> View:
+    """For integers, `trunc(a / b) = trunc(a * (1 + d) / b)` whenever `0 <= d * |a| < 1`.
+
+    The factor moves an exact quotient off the jump of `trunc`, where our own rounding would leave it in doubt.
+    """
+    build = call.build
+    _, bits = math.frexp(min(build.largest(dividend), np.iinfo(call.dtype).max))
+    stretched = build.combine((1 + 2.0 ** -max(bits, 20), dividend))
+    return call.disturbed(build.activate(TRUNCATE, _quotient(build, stretched, divisor)), 0)
+
+
+def _power(call: Call) -> View:
+    base, exponent = call[0], call[1]
     if isinstance(exponent, View):
-        if isinstance(base, View):
-            logarithm = build.product(exponent, build.activate(LOG, base))
-        elif (base > 0).all():
-            logarithm = build.inexact(build.combine((np.log(exactly(base)), exponent)))
-        else:
-            raise UnsupportedError("a base that is not positive")
-        return call.disturbed(build.activate(EXP, logarithm), ALLOWANCE)
+        return _variable_power(call, base, exponent)
+    build, exponents = call.build, np.unique(exactly(exponent))
+    is_whole = (exponents >= 0) & (exponents == exponents.round())
+    if not np.isfinite(exponents).all() or (call.dtype.kind != "f" and not is_whole.all()):
+        return build.unbounded(np.zeros(call.shape))
     terms = []
-    for each in np.unique(exactly(exponent)).tolist():
+    for each in exponents.tolist():
         chosen = np.broadcast_to(exponent == each, call.shape)
-        own = build.combine((chosen, base), (1, ~chosen))
+        # The elements with other exponents are raised as ones, and then dropped.
+        raised = build.select(chosen, base, _ONE) if each else _ONE
         if each not in (0, 1):
-            own = build.activate(SQUARE if each == 2 else activations.power(each), own)
-        terms.append((chosen, own if each else _ONE))
+            raised = build.activate(SQUARE if each == 2 else activations.power(each), raised)
+        terms.append((chosen, raised))
     return call.disturbed(build.combine(*terms), ALLOWANCE)
+
+
+def _variable_power(call: Call, base: Value, exponent: View) -> View:
+    """`exp(exponent * log(base))`, which holds for a positive base only."""
+    build = call.build
+    if isinstance(base, View):
+        logarithm = build.product(exponent, build.activate(LOG, base))
+    else:
+        logarithm = build.inexact(build.combine((np.log(exactly(base)), exponent)))
+    result = build.activate(EXP, logarithm)
+    if call.dtype.kind != "f" or not (isinstance(base, View) or (np.isfinite(base) & (base > 0)).all()):
+        return build.unbounded(result)
+    return call.disturbed(result, ALLOWANCE)
 
 
 def _kernel(activation: Activation, monotone: bool = False, absolute: float = ALLOWANCE) -> Lower:
@@ -82,7 +120,7 @@ def _celu(call: Call) -> View:
     """`max(0, x) + min(0, alpha * (exp(x / alpha) - 1))`."""
     build, alpha = call.build, call.attribute("alpha")
     if alpha <= 0:
-        raise UnsupportedError("an alpha that is not positive")
+        return build.unbounded(call[0])
     unit = build.activate(activations.elu(1.0), build.combine((1, call[0]), divisor=alpha))
     return call.disturbed(build.combine((alpha, unit)), ALLOWANCE, ALLOWANCE * alpha)
 
@@ -96,18 +134,17 @@ def _leaky(call: Call, slope: Value) -> View:
 
 def _clip(call: Call) -> Value:
     result, (low, high) = call[0], call.clip_limits()
-    result = result if low is None else call.build.maximum(low, result)
-    return result if high is None else _capped(call, result, high)
-
-
-def _capped(call: Call, value: Value, limit: Value) -> View:
-    build = call.build
-    return build.combine((1, value), (-1, build.activate(RELU, build.combine((1, value), (-1, limit)))))
+    if low is not None:
+        result = call.build.maximum(result, low)
+    if high is not None:
+        result = call.build.minimum(result, high)
+    return result
 
 
 def _hard_sigmoid(call: Call) -> View:
-    line = call.build.combine((call.attribute("alpha"), call[0]), (1, np.array(call.attribute("beta"))))
-    return _capped(call, call.build.activate(RELU, call.rounded(line, 2)), _ONE)
+    build = call.build
+    line = build.combine((call.attribute("alpha"), call[0]), (1, np.array(call.attribute("beta"))))
+    return build.minimum(build.activate(RELU, call.rounded(line, 2)), _ONE)
 
 
 def _exceeds(call: Call, left: Value, right: Value) -> View:
@@ -119,15 +156,21 @@ def _not(call: Call, *cases: Value) -> View:
     return call.build.combine((1, _ONE), *((-1, case) for case in cases))
 
 
-def _where(call: Call) -> View:
-    build, condition = call.build, call[0]
-    if isinstance(condition, View):
-        return build.combine((1, call[2]), (1, build.product(condition, build.combine((1, call[1]), (-1, call[2])))))
-    sizes = [math.prod(call[place].shape) for place in (1, 2)]
-    positions = np.where(
-        condition, np.arange(sizes[0]).reshape(call[1].shape), sizes[0] + np.arange(sizes[1]).reshape(call[2].shape)
-    )
-    return build.pick([call[1], call[2]], positions)
+def _where(call: Call) -> Value:
+    """`other + condition * (chosen - other)`, which would cancel if `other` were a mask. Then the two swap roles."""
+    build, condition, chosen, other = call.build, call[0], call[1], call[2]
+    if not isinstance(condition, View):
+        return build.select(condition, chosen, other)
+    if build.largest(other) > _MASK_RATIO * max(build.largest(chosen), 1):
+        # Unlike `1 - condition`, a step has no rounding for the mask to magnify.
+        condition, chosen, other = _exceeds(call, np.array(0.5), condition), other, chosen
+    result = build.combine((1, other), (1, build.product(condition, build.combine((1, chosen), (-1, other)))))
+    least, most = build.bounds(condition)
+    can_hold, can_fail = most > 0.5, least < 0.5
+    (chosen_lower, chosen_upper), (other_lower, other_upper) = build.bounds(chosen), build.bounds(other)
+    lower = np.minimum(np.where(can_hold, chosen_lower, np.inf), np.where(can_fail, other_lower, np.inf))
+    upper = np.maximum(np.where(can_hold, chosen_upper, -np.inf), np.where(can_fail, other_upper, -np.inf))
+    return build.enclosed(result, lower, upper)
 
 
 def _cast(call: Call) -> Value:
@@ -139,13 +182,14 @@ def _cast(call: Call) -> Value:
         return call[0]
     if target.kind == "b":
         return call.build.combine((1, _exceeds(call, call[0], zero)), (1, _exceeds(call, zero, call[0])))
-    return call.disturbed(
-        call.build.activate(TRUNCATE, call[0]) if source.kind == "f" != target.kind else call.view(), 1
-    )
+    if source.kind == "f" and target.kind != "f":
+        return call.disturbed(call.build.activate(TRUNCATE, call[0]), 0)
+    # The way to float16 may lead through float32.
+    return call.disturbed(call.view(), 2 if target == np.float16 else 1)
 
 
 OPERATORS: dict[str, Lower] = {
-    "Abs": lambda call: call.build.combine((2, call.build.activate(RELU, call[0])), (-1, call[0])),
+    "Abs": _absolute,
     "Add": _sum,
     "And": lambda call: call.build.minimum(call[0], call[1]),
     "Cast": _cast,
@@ -166,7 +210,7 @@ OPERATORS: dict[str, Lower] = {
     "Max": lambda call: reduce(call.build.maximum, map(call.__getitem__, range(len(call.operands)))),
     "Min": lambda call: reduce(call.build.minimum, map(call.__getitem__, range(len(call.operands)))),
     "Mul": _multiply,
-    "Neg": lambda call: call.build.combine((-1, call[0])),
+    "Neg": _negate,
     "Not": lambda call: _not(call, call[0]),
     "Or": lambda call: call.build.maximum(call[0], call[1]),
     "PRelu": lambda call: _leaky(call, call[1]),

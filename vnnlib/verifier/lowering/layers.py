@@ -1,4 +1,8 @@
-"""Operators that combine many elements: products of matrices, windows, reductions and normalisations."""
+"""Operators that combine many elements: products of matrices, windows, reductions and normalisations.
+
+A sum of `n` products takes at most `n` roundings on the way to its result, in whatever order it is added up. A maximum
+of many elements is a tournament of maxima of two.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,9 +12,9 @@ import numpy as np
 from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.lowering.builder import Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
-from vnnkit.verifier.lowering.elementwise import ALLOWANCE
+from vnnkit.verifier.lowering.elementwise import ALLOWANCE, whole_quotient
 from vnnkit.verifier.network import activations
-from vnnkit.verifier.network.activations import PROBABILITY, SIGMOID, SOFTPLUS, SQUARE
+from vnnkit.verifier.network.activations import SQUARE
 from vnnkit.verifier.network.convolution import Convolution, Window
 from vnnkit.verifier.network.operators import Dense, Operator, sparse_form
 from vnnkit.verifier.network.rounding import Array
@@ -63,9 +67,8 @@ def _matmul(call: Call) -> View:
 
 
 def _gemm(call: Call) -> View:
-    left, right = (
-        _swapped(call[at]) if call.attribute(flag) else call[at] for at, flag in enumerate(["transA", "transB"])
-    )
+    left = _swapped(call[0]) if call.attribute("transA") else call[0]
+    right = _swapped(call[1]) if call.attribute("transB") else call[1]
     terms: list[tuple[float, Value]] = [(call.attribute("alpha"), _matrix_product(call, left, right))]
     if call.given(2):
         terms.append((call.attribute("beta"), call[2]))
@@ -118,7 +121,7 @@ def _average_pool(call: Call) -> View:
     return call.rounded(call.build.total(cells, inside, counts), cells.shape[-1] + 2)
 
 
-def _tournament(call: Call, value: View, winner: Callable[[View, View], View]) -> View:
+def tournament(call: Call, value: View, winner: Callable[[View, View], View]) -> View:
     """Reduce the last axis in pairs."""
     while (count := value.shape[-1]) > 1:
         won, bye = winner(value[..., : count - 1 : 2], value[..., 1::2]), value[..., count - count % 2 :]
@@ -131,10 +134,10 @@ def _tournament(call: Call, value: View, winner: Callable[[View, View], View]) -
 
 
 def _max_pool(call: Call) -> list[Value]:
-    return [_tournament(call, _cells(call)[0], call.build.maximum)]
+    return [tournament(call, _cells(call)[0], call.build.maximum)]
 
 
-def _last(value: View, axes: list[int]) -> View:
+def joined_last(value: View, axes: list[int]) -> View:
     """With those axes joined into the last."""
     others = [axis for axis in range(len(value.shape)) if axis not in axes]
     moved = value.transpose([*others, *axes])
@@ -145,36 +148,15 @@ def _reduce(call: Call) -> Value:
     kind = call.node.op_type
     if not (axes := call.reduced_axes()):
         return call[0]
-    value = _last(call.view(), axes)
+    value = joined_last(call.view(), axes)
     if kind in ("ReduceMax", "ReduceMin"):
         winner = call.build.maximum if kind == "ReduceMax" else call.build.minimum
-        return _tournament(call, value, winner).reshape(call.shape)
+        return tournament(call, value, winner).reshape(call.shape)
     if kind == "ReduceMean" and call.dtype.kind != "f":
-        raise UnsupportedError("a mean of integers")
+        total = call.rounded(call.build.total(value))
+        return whole_quotient(call, total, np.array(value.shape[-1])).reshape(call.shape)
     total = call.build.total(value, divisor=value.shape[-1] if kind == "ReduceMean" else None)
     return call.rounded(total, value.shape[-1] + 1).reshape(call.shape)
-
-
-def _softmax(call: Call) -> View:
-    """Through `log(exp(a) + exp(b)) = a + softplus(b - a)`, which cannot overflow."""
-    build, axes = call.build, call.softmax_axes()
-    logits, order = (
-        _last(call.view(), axes),
-        _last(View(call.view().node, np.arange(call.example.size).reshape(call.shape)), axes),
-    )
-    count = logits.shape[-1]
-
-    def log_sum(a: View, b: View) -> View:
-        return build.combine((1, a), (1, build.activate(SOFTPLUS, build.combine((1, b), (-1, a)))))
-
-    if count == 2 and call.node.op_type == "Softmax":
-        result = build.activate(SIGMOID, build.combine((1, logits), (-1, logits[..., ::-1])))
-    else:
-        result = build.combine((1, logits), (-1, _tournament(call, logits, log_sum)[..., None]))
-        result = build.activate(PROBABILITY, result) if call.node.op_type == "Softmax" else result
-    result = call.disturbed(result, ALLOWANCE + count, ALLOWANCE + count)
-    build.orders[result.node] = (logits.reshape([-1]), np.arange(result.node.size) // count)
-    return result.reshape([-1])[np.argsort(order.index.ravel())].reshape(call.shape)
 
 
 def _batch_normalisation(call: Call) -> list[Value]:
@@ -192,15 +174,15 @@ def _local_response_normalisation(call: Call) -> View:
     alpha, beta, bias = call.attribute("alpha"), call.attribute("beta"), call.attribute("bias")
     neighbours = np.arange(channels)[:, None] + np.arange(size) - (size - 1) // 2
     inside = ((neighbours >= 0) & (neighbours < channels))[:, None]
-    squares = build.activate(SQUARE, call[0]).reshape([call.shape[0], channels, -1])
+    squares = call.disturbed(build.activate(SQUARE, call[0]), 1).reshape([call.shape[0], channels, -1])
     windows = squares[:, np.clip(neighbours, 0, channels - 1)].transpose([0, 1, 3, 2])
     base = build.combine((1, build.total(windows, alpha * inside, size)), (1, np.array(bias)))
     # onnxruntime keeps a running sum along the channels, so the error of any of them may remain.
     largest = abs(bias) + abs(alpha) * float(build.bounds(squares)[1].max())
     base = call.disturbed(base, size + 4, (2 * channels + size + 4) * largest)
-    factor = (
-        build.activate(activations.power(-beta), base) if beta not in (0, -1) else base if beta else np.ones(base.shape)
-    )
+    if beta == 0:
+        return call.disturbed(call.view(), ALLOWANCE)
+    factor = call.disturbed(base if beta == -1 else build.activate(activations.power(-beta), base), ALLOWANCE)
     return call.disturbed(build.product(call[0], factor.reshape(call.shape)), ALLOWANCE)
 
 
@@ -212,9 +194,7 @@ OPERATORS: dict[str, Lower] = {
     "GlobalAveragePool": _average_pool,
     "GlobalMaxPool": _max_pool,
     "LRN": _local_response_normalisation,
-    "LogSoftmax": _softmax,
     "MatMul": _matmul,
     "MaxPool": _max_pool,
-    "Softmax": _softmax,
     **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"], _reduce),
 }

@@ -47,7 +47,8 @@ def cone_of(graph: Graph, target: Node, elements: Array, all_inputs: bool = Fals
         own = kept[node]
         if isinstance(node, Affine):
             terms = tuple((made[source], fitted(crop, own, kept[source])) for source, crop in crops[node])
-            made[node] = replace(node, size=len(own), terms=terms, bias=node.bias[own])
+            enclosure = node.enclosure and (node.enclosure[0][own], node.enclosure[1][own])
+            made[node] = replace(node, size=len(own), terms=terms, bias=node.bias[own], enclosure=enclosure)
         else:
             sources = [_narrowed(made[source], kept[source], own) for source in node.sources]
             origins |= {new: (old, own) for new, old in zip(sources, node.sources, strict=True)}

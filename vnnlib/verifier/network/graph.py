@@ -77,8 +77,11 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Affine(Node):
+    """The sum of its terms and its bias. `enclosure` has columns of lower and upper bounds that are known to hold."""
+
     terms: tuple[tuple[Node, Operator], ...]
     bias: Array
+    enclosure: tuple[Array, Array] | None = field(default=None, kw_only=True)
 
     @property
     def sources(self) -> list[Node]:
@@ -118,7 +121,10 @@ class Affine(Node):
         slack = gamma(self.fan_in + self.size * repeats) * magnitude + TINY
         noise = self.noise.at(magnitude) if self.noise != SILENT else 0.0
         reach = np.where(self.copies, 0.0, slack) + noise
-        return Range(*widened(lower, upper, reach), magnitude, slack + noise)
+        lower, upper = widened(lower, upper, reach)
+        if self.enclosure is not None:
+            lower, upper = np.maximum(lower, self.enclosure[0]), np.minimum(upper, self.enclosure[1])
+        return Range(lower, upper, magnitude, slack + noise)
 
 
 @dataclass(frozen=True, eq=False)

@@ -221,6 +221,37 @@ def sparse_form(matrix: Array, blocks: int = 1) -> Gather | None:
 
 
 @dataclass(frozen=True, eq=False)
+class Watch(Operator):
+    """The zero map, as floats compute it: its image has no bounds as soon as any input has none."""
+
+    rows: int
+    columns: int
+
+    @property
+    def fan_in(self) -> int:
+        return 0
+
+    def forward(self, values: Array) -> Array:
+        return np.zeros((self.rows, values.shape[1]), values.dtype)
+
+    def backward(self, weights: Array) -> Array:
+        return np.zeros((self.columns, weights.shape[1]), weights.dtype)
+
+    def converted(self, convert: Convert) -> Watch:
+        return self
+
+    def cropped(self, rows: Array) -> Crop:
+        return Crop(Watch(len(rows), self.columns), rows, np.arange(self.columns))
+
+    def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        reach = np.where(np.isfinite(upper - lower).all(axis=0, keepdims=True), 0.0, np.inf).repeat(self.rows, axis=0)
+        return -reach, reach
+
+    def operations(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
 class Selected(Operator):
     """`inner` on the elements `inputs` of a vector of `columns` elements, giving only its `outputs` of `rows`."""
 
