@@ -202,6 +202,12 @@ BEYOND |= {
     "argmin-last": ("R = Relu(X) I = ArgMin<keepdims=0, select_last_index=1>(R) Y = Cast<to=1>(I)", (4, 3), {}),
     "hardmax": ("R = Relu(X) Y = Hardmax<axis=1>(R)", (2, 3, 2), {}),
     "onehot": ("I = Cast<to=7>(X) Y = OneHot<axis=1>(I, D, V)", (2, 4), {"D": np.array(2), "V": [-0.5, 3.0]}),
+    "embedding": (
+        "T = Tanh(X) S = Mul(T, C) I = Cast<to=7>(S) Y = Gather<axis=1>(W, I)",
+        (2, 2),
+        {"C": np.array(3.0), "W": normal(2, 4, 3)},
+    ),
+    "gather-varying": ("I = ArgMax(X) Y = Gather(X, I)", (3, 2), {}),
     "scatternd": ("S = Sin(X) U = Gather(S, G) Y = ScatterND(X, I, U)", (3, 2), {"G": [0, 1], "I": [[-1], [0]]}),
     "scatterelements": ("Y = ScatterElements<axis=1>(C, I, X)", (2, 2), {"C": normal(2, 4), "I": [[3, 0], [-3, 2]]}),
     "trilu": ("Y = Trilu<upper=0>(X, K)", (2, 3, 3), {"K": np.array(-1)}, 14),

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from vnnkit.diagnostics import VnnkitError
 from vnnkit.instance import Instance
 from vnnkit.query.analysis.region import affordable, contradictory, implied_box
 from vnnkit.query.query import Query
 from vnnkit.query.transform import substituted
 from vnnkit.query.tree import Array, Formula
+from vnnkit.verifier.black_box import search_by_replay
 from vnnkit.verifier.candidates import CandidateChecker
 from vnnkit.verifier.clauses import Decision, search_clauses
 from vnnkit.verifier.control import Control
@@ -25,15 +27,30 @@ from vnnkit.verifier.verdict import Sat, Unknown, Unsat, Verdict
 _MOST_ALTERNATIVES, _MOST_BOX_CELLS = 20_000, 20_000_000
 _FEW_ALTERNATIVES = 16
 _ROUNDING_MARGIN = 2.0
+_LAST_EFFORT = 0.1
+_MEANING_OF_SAT = "a solution exists: this witness was replayed on onnxruntime"
 
 
 def solve(instance: Instance, control: Control) -> Verdict:
+    """What cannot be bounded is an error only if running the model finds no witness either."""
     with np.errstate(all="ignore"):
-        solver = _Solver(instance, control)
-        decision = solver.decide()
-    match decision:
+        try:
+            verdict = _by_bounds(instance, control)
+        except VnnkitError:
+            if control.attack and (witness := search_by_replay(instance, control)):
+                return Sat(_MEANING_OF_SAT, witness)
+            raise
+        is_stuck = isinstance(verdict, Unknown) and control.refined is None
+        if is_stuck and control.attack and (witness := search_by_replay(instance, control, _LAST_EFFORT)):
+            return Sat(_MEANING_OF_SAT, witness)
+    return verdict
+
+
+def _by_bounds(instance: Instance, control: Control) -> Verdict:
+    solver = _Solver(instance, control)
+    match decision := solver.decide():
         case Found(witness):
-            return Sat("a solution exists: this witness was replayed on onnxruntime", witness)
+            return Sat(_MEANING_OF_SAT, witness)
         case Open(reason):
             return Unknown(reason)
         case Refutation():

@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
-from vnnkit.verifier.lowering.builder import Value, View
+from vnnkit.verifier.lowering import structure
+from vnnkit.verifier.lowering.builder import Builder, Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
 from vnnkit.verifier.lowering.composite import joined_last, moved, steps_of
 from vnnkit.verifier.network.activations import STEP, TRUNCATE
+from vnnkit.verifier.network.operators import Dense
 
 _MOST_COMPARISONS = 2_000_000
 
@@ -49,12 +51,34 @@ def _hardmax(call: Call) -> View:
     return winners.reshape([-1])[np.argsort(joined_last(places, axes).index.ravel())].reshape(call.shape)
 
 
-def _hits(call: Call, indices: View, count: int) -> View:
-    """Along a new last axis, 1 at the position that each index names. Negative ones count from the end."""
-    build, positions = call.build, np.arange(-count, count + 1)
+def one_hot(build: Builder, indices: View, count: int, first: int = 0) -> View:
+    """Along a new last axis, whether each index is `first`, `first + 1` and so on."""
+    if indices.index.size * count > _MOST_COMPARISONS:
+        raise UnsupportedError(f"so many positions, which take over {_MOST_COMPARISONS:,} comparisons")
+    positions = np.arange(first, first + count + 1)
     reached = build.activate(STEP, build.combine((1, indices[..., None]), (1, 0.5 - positions)))
-    equal = build.combine((1, reached[..., :-1]), (-1, reached[..., 1:]))
-    return build.combine((1, equal[..., :count]), (1, equal[..., count:]))
+    return build.combine((1, reached[..., :-1]), (-1, reached[..., 1:]))
+
+
+def _hits(call: Call, indices: View, count: int) -> View:
+    """As `one_hot`, where a negative index counts from the end."""
+    equal = one_hot(call.build, indices, 2 * count, -count)
+    return call.build.combine((1, equal[..., :count]), (1, equal[..., count:]))
+
+
+def _gather(call: Call) -> Value | list[Value]:
+    """At indices that vary, as in an embedding: the sum of all entries, each times whether it is the one named."""
+    if not isinstance(call[1], View):
+        return structure.OPERATORS["Gather"](call)
+    axis = call.attribute("axis") % len(call[0].shape)
+    before, count = math.prod(call[0].shape[:axis]), call[0].shape[axis]
+    hits, entries = _hits(call, call.view(1).reshape([-1]), count), call[0].reshape([before, count, -1])
+    if isinstance(entries, View):
+        terms = call.build.product(hits[None, :, None, :], entries.transpose([0, 2, 1])[:, None])
+        return call.build.total(terms).reshape(call.shape)
+    matrix = exactly(entries).transpose([0, 2, 1]).reshape(-1, count)
+    rows = call.build.apply(Dense(matrix, hits.shape[0]), hits, (hits.shape[0], before, entries.shape[2]))
+    return rows.transpose([1, 0, 2]).reshape(call.shape)
 
 
 def _one_hot(call: Call) -> View:
@@ -94,6 +118,7 @@ def _triangle(call: Call) -> Value:
 OPERATORS: dict[str, Lower] = {
     "ArgMax": _position_of_extreme,
     "ArgMin": _position_of_extreme,
+    "Gather": _gather,
     "Hardmax": _hardmax,
     "OneHot": _one_hot,
     "Trilu": _triangle,

@@ -37,13 +37,20 @@ def attack(problem: Problem, context: SearchContext, nanoseconds: float, seed: i
     return _Attack(problem, context, seed).run(effort)
 
 
+def finite_box(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Where to look, if a side of the box is missing."""
+    return (
+        np.where(np.isfinite(lower), lower, np.minimum(upper, 0) - _FAR),
+        np.where(np.isfinite(upper), upper, np.maximum(lower, 0) + _FAR),
+    )
+
+
 class _Attack:
     def __init__(self, problem: Problem, context: SearchContext, seed: int = 0) -> None:
         self._problem, self._context = problem, context
         self._random = np.random.default_rng(seed)
         self._dtype: Any = np.float32 if problem.graph.cost > 500 else np.float64
-        self._lower = np.where(np.isfinite(problem.lower), problem.lower, np.minimum(problem.upper, 0) - _FAR)
-        self._upper = np.where(np.isfinite(problem.upper), problem.upper, np.maximum(problem.lower, 0) + _FAR)
+        self._lower, self._upper = finite_box(problem.lower, problem.upper)
         self._scale: Array = np.ones((problem.graph.output.size, 1), self._dtype)
 
     def run(self, effort: Effort) -> Found | Open:
