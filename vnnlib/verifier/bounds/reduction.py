@@ -47,13 +47,15 @@ def reduce_graph(
     """
     graph = without_products(graph, lower, upper)
     room = _most_neurons(int(varies(lower, upper).sum()), graph.output.size)
-    if earlier is None:
-        reduction = _Reduction(graph, (lower, upper), deadline, budget, room)
-        earlier = reduction.core()
-        if earlier is None or not reduction.has_dropped:
-            return earlier
-    # Only bounds on all layers tell which neurons deserve the room.
-    known = earlier.subdomain(earlier.root).entering
+    known = earlier.subdomain(earlier.root).entering if earlier else {}
+    if any(isinstance(node, Unary) and node not in known for node in graph.nodes):
+        # Only bounds on all layers tell which neurons deserve the room, so the first ones get it for now.
+        reduction = _Reduction(graph, (lower, upper), deadline, budget, room, known)
+        core = reduction.core()
+        if core is None or not reduction.has_dropped:
+            return core
+        known = core.subdomain(core.root).entering
+        del core, reduction
     return _Reduction(graph, (lower, upper), deadline, budget, room, known, _most_important(graph, known, room)).core()
 
 
@@ -117,11 +119,11 @@ class _Reduction:
         deadline: Deadline,
         budget: TighteningBudget,
         room: int,
-        known: Bounds | None = None,
+        known: Bounds,
         allowed: Mapping[Node, Array] | None = None,
     ) -> None:
         self._graph, self._deadline, self._budget = graph, deadline, budget
-        self._room, self._known, self._allowed, self.has_dropped = room, known or {}, allowed, False
+        self._room, self._known, self._allowed, self.has_dropped = room, known, allowed, False
         lower, upper = box
         self._ranges: dict[Node, Range] = {graph.input: input_range(lower, upper)}
         is_free = varies(lower, upper)

@@ -21,14 +21,19 @@ _ENVELOPE_SAMPLES = np.array([0.001, *np.linspace(0, 1, 13)[1:-1], 0.999])
 class Substitution(NamedTuple):
     """The line that replaced each `weight * f(z)`. The constants are summed over the neurons, to (regions,).
 
-    `slope` is that of the free line, and `contact` is where that touches the activation.
+    `anchor` places the line of that `slope`: it is a ReLU line's intercept, or where another line touches its curve.
     """
 
     weight: Array
     multiplier: Array
     constant: Array
     slope: Array
-    contact: Array | float
+    anchor: Array
+
+
+def _only_where(mask: Array, values: Array) -> Array:
+    """`np.where(mask, values, 0)` for finite values. On a mask without a pattern, this is ten times as fast."""
+    return np.asarray(mask * values)
 
 
 class ReluLines:
@@ -50,20 +55,20 @@ class ReluLines:
         self.most = 1.0 if self._all_unstable else np.where(self._is_unstable, 1, np.inf).astype(lower.dtype)
 
     def backward(self, weight: Array, parameter: Array) -> Substitution:
-        slope = parameter if self._all_unstable else np.where(self._is_unstable, parameter, self._chord)
-        negative = np.minimum(weight, 0)
-        multiplier = (weight - negative) * slope + negative * self._chord
+        takes_lower_line = (weight > 0) & self._is_unstable
+        slope = self._chord + _only_where(takes_lower_line, parameter - self._chord)
+        intercept = _only_where(~takes_lower_line, self._intercept)
+        multiplier = weight * slope
         if not self._all_unstable:
             multiplier += self._sign * parameter
-        return Substitution(weight, multiplier, np.einsum("ij,ij->j", negative, self._intercept), slope, 0.0)
+        return Substitution(weight, multiplier, np.einsum("ij,ij->j", weight, intercept), slope, intercept)
 
     def forward(self, used: Substitution, entering: Array) -> tuple[Array, Array]:
         """The values on the lines that were used, and the bound's gradient in the parameters."""
-        values = np.where(used.weight > 0, used.slope * entering, self._chord * entering + self._intercept)
-        rate = np.maximum(used.weight, 0)
+        rate = _only_where((used.weight > 0) & self._is_unstable, used.weight)
         if not self._all_unstable:
-            rate = np.where(self._is_unstable, rate, self._sign)
-        return values, rate * entering
+            rate += self._sign
+        return used.slope * entering + used.anchor, rate * entering
 
     def step_scale(self, used: Substitution) -> Array | float:
         """How far a parameter should move in a step, relative to a slope. A multiplier scales with the weights."""
@@ -108,8 +113,8 @@ class EnvelopeLines:
         return Substitution(weight, multiplier, constants.sum(axis=0), slope, contact)
 
     def forward(self, used: Substitution, entering: Array) -> tuple[Array, Array]:
-        distance = entering - used.contact
-        return self._activation.value(np.asarray(used.contact)) + used.slope * distance, np.abs(used.weight) * distance
+        distance = entering - used.anchor
+        return self._activation.value(used.anchor) + used.slope * distance, np.abs(used.weight) * distance
 
     def step_scale(self, used: Substitution) -> float:
         return 0.5

@@ -110,7 +110,7 @@ class Branching:
 
     def _is_too_slow(self) -> bool:
         """The lowest bound rises about evenly with the logarithm of the number of regions, which gives a forecast."""
-        lowest = self._frontier.lowest_bound
+        lowest = self._frontier.lowest(self._frontier.lowest_bound)
         if np.isfinite(lowest):
             self._first_bound = min(self._first_bound, lowest)
         done = self._regions_done + _SMALLEST_BATCH
