@@ -13,7 +13,7 @@ from vnnkit.converters.equivalence import Comparison, Reference
 from vnnkit.converters.formats import onnx_file
 from vnnkit.converters.formats.registry import Format, format_of
 from vnnkit.converters.rewrite.clean import cleaned
-from vnnkit.converters.rewrite.walk import USUAL_OPSET, rewrite
+from vnnkit.converters.rewrite.table import USUAL_OPSET, rewrite
 from vnnkit.converters.source import Box, Reading, Runner, Source, blaming, runner
 from vnnkit.diagnostics import Finding, error, tolerate
 from vnnkit.files import PathLike, locate

@@ -155,7 +155,8 @@ class _Binder:
             tensors = network.with_role(role)
             if len(tensors) != len(ports):
                 message = f"{network.name} declares {len(tensors)} {role} tensors, but {model.name} has {len(ports)}"
-                raise self._query.source.error("count-mismatch", network.at, message)
+                hint = model.output_choices() if role is Role.OUTPUT else None
+                raise self._query.source.error("count-mismatch", network.at, message, hint)
             for tensor, port in zip(tensors, ports, strict=True):
                 if tensor.initialized and port.name not in model.initializers:
                     self._report("no-initializer", tensor, f"the model's input `{port.name}` has no initializer")
@@ -187,6 +188,8 @@ class _Binder:
                 taken[name] = tensor
         free = [port.name for port in (*model.inputs, *model.outputs) if port.name not in taken]
         offered = "it has " + ", ".join(f"`{port.name}`" for port in (*model.inputs, *model.outputs))
+        if choices := model.output_choices():
+            offered += f"; {choices}"
         for tensor in strangers:
             message = f"{model.name} has no tensor `{tensor.name}`"
             fitting = [name for name in free if roles[name] is tensor.role]

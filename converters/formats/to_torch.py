@@ -16,7 +16,7 @@ from vnnkit.model.load import node_label
 from vnnkit.model.model import Array, Model
 from vnnkit.model.nodes import NodeCall, UnsupportedError
 
-Call = NodeCall[Any]
+TorchCall = NodeCall[Any]
 
 
 def _loaded(layer: Any, **weights: Array) -> Any:
@@ -26,9 +26,10 @@ def _loaded(layer: Any, **weights: Array) -> Any:
     return layer
 
 
-def _linear(call: Call) -> list[Any] | None:
+def _linear(call: TorchCall) -> list[Any] | None:
     weights, bias = call[1], call[2] if call.given(2) else None
-    settings = (call.attribute("alpha", 1.0), call.attribute("beta", 1.0), call.attribute("transA", 0))
+    # MatMul has none of these.
+    settings = (call.attribute("alpha", 1), call.attribute("beta", 1), call.attribute("transA", 0))
     if not isinstance(weights, np.ndarray) or weights.ndim != 2 or settings != (1, 1, 0):
         return None
     weights = weights if call.attribute("transB") else weights.T
@@ -40,7 +41,7 @@ def _linear(call: Call) -> list[Any] | None:
     return [layer if bias is None else _loaded(layer, bias=bias.ravel())]
 
 
-def _windowed(call: Call) -> list[Any]:
+def _windowed(call: TorchCall) -> list[Any]:
     kind, kernel = call.node.op_type, tuple(call.attribute("kernel_shape"))
     (strides, dilations, pads), rank = call.sliding(kernel), len(kernel)
     ceil, counts_pads = bool(call.attribute("ceil_mode")), bool(call.attribute("count_include_pad"))
@@ -58,16 +59,14 @@ def _windowed(call: Call) -> list[Any]:
         return [*layers, getattr(nn, f"MaxPool{rank}d")(kernel, strides, padding, dilations, ceil_mode=ceil)]
     if kind == "AveragePool":
         return [*layers, getattr(nn, f"AvgPool{rank}d")(kernel, strides, padding, ceil, counts_pads)]
-    sizes, groups = (call.shape_of(0)[1], call.shape[1]), call.attribute("group", 1)
+    sizes, groups = (call.shape_of(0)[1], call.shape[1]), call.attribute("group")
     layer = getattr(nn, f"Conv{rank}d")(*sizes, kernel, strides, padding, dilations, groups, bias=False, device="meta")
     return [*layers, _loaded(layer, weight=call.constant(1), **({"bias": call.constant(2)} if call.given(2) else {}))]
 
 
-def _batch_normalisation(call: Call) -> list[Any]:
+def _batch_normalisation(call: TorchCall) -> list[Any]:
     # PyTorch refuses an epsilon of zero in training, and this one vanishes in the sum.
-    layer = getattr(nn, f"BatchNorm{max(len(call.shape) - 2, 1)}d")(
-        call.shape[1], call.attribute("epsilon", 1e-5) or 1e-30
-    )
+    layer = getattr(nn, f"BatchNorm{max(len(call.shape) - 2, 1)}d")(call.shape[1], call.attribute("epsilon") or 1e-30)
     return [
         _loaded(
             layer,
@@ -76,25 +75,23 @@ def _batch_normalisation(call: Call) -> list[Any]:
     ]
 
 
-def _reshape(call: Call) -> list[Any] | None:
+def _reshape(call: TorchCall) -> list[Any] | None:
     if call.shape[:1] != call.shape_of(0)[:1] or min(len(call.shape), len(call.shape_of(0))) < 2:
         return None
     return [nn.Flatten(), *[nn.Unflatten(1, call.shape[1:])] * (len(call.shape) > 2)]
 
 
-_LAYERS: dict[str, Callable[[Call], list[Any] | None]] = {
+_LAYERS: dict[str, Callable[[TorchCall], list[Any] | None]] = {
     **dict.fromkeys(["Gemm", "MatMul"], _linear),
     **dict.fromkeys(["AveragePool", "Conv", "MaxPool"], _windowed),
     **dict.fromkeys(["Flatten", "Reshape"], _reshape),
     "BatchNormalization": _batch_normalisation,
-    "Celu": lambda call: [nn.CELU(call.attribute("alpha", 1.0))],
-    "Elu": lambda call: [nn.ELU(call.attribute("alpha", 1.0))],
+    "Celu": lambda call: [nn.CELU(call.attribute("alpha"))],
+    "Elu": lambda call: [nn.ELU(call.attribute("alpha"))],
     "LRN": lambda c: [
-        nn.LocalResponseNorm(
-            c.attribute("size"), c.attribute("alpha", 1e-4), c.attribute("beta", 0.75), c.attribute("bias", 1.0)
-        )
+        nn.LocalResponseNorm(c.attribute("size"), c.attribute("alpha"), c.attribute("beta"), c.attribute("bias"))
     ],
-    "LeakyRelu": lambda call: [nn.LeakyReLU(call.attribute("alpha", 0.01))],
+    "LeakyRelu": lambda call: [nn.LeakyReLU(call.attribute("alpha"))],
     "Relu": lambda _: [nn.ReLU()],
     "Sigmoid": lambda _: [nn.Sigmoid()],
     "Softmax": lambda call: [nn.Softmax(call.softmax_axes()[0])],
@@ -102,7 +99,7 @@ _LAYERS: dict[str, Callable[[Call], list[Any] | None]] = {
 }
 
 
-def _function(call: Call, graph: Any, operands: Sequence[Any]) -> Any:
+def _function(call: TorchCall, graph: Any, operands: Sequence[Any]) -> Any:
     kind = call.node.op_type
     if kind in ("Flatten", "Reshape"):
         return graph.call_function(torch.reshape, (operands[0], (-1, *call.shape[1:]) if call.shape else ()))
@@ -127,7 +124,7 @@ def to_module(model: Model) -> Any:
     values = {port.name: graph.placeholder(port.name) for port in model.inputs}
     for node in model.proto.graph.node:
         operands = [values.get(name, examples[name]) for name in node.input]
-        call = Call(node, model, operands, [examples[name] for name in node.input], examples[node.output[0]])
+        call = TorchCall(node, model, operands, [examples[name] for name in node.input], examples[node.output[0]])
         try:
             values[node.output[0]] = _add(call, graph, root)
         except UnsupportedError:
@@ -142,7 +139,7 @@ def to_module(model: Model) -> Any:
     return torch.fx.GraphModule(root, graph).eval()
 
 
-def _add(call: Call, graph: Any, root: Any) -> Any:
+def _add(call: TorchCall, graph: Any, root: Any) -> Any:
     node = call.node
     value: Any = call[0]
     if node.op_type == "Add" and _takes_bias(call, root):
@@ -170,7 +167,7 @@ def _add(call: Call, graph: Any, root: Any) -> Any:
     return _function(call, graph, operands)
 
 
-def _takes_bias(call: Call, root: Any) -> bool:
+def _takes_bias(call: TorchCall, root: Any) -> bool:
     """Whether this Add is the bias of the product before it, which nothing else uses."""
     graph: onnx.GraphProto = call.model.proto.graph
     layer = getattr(root, getattr(call[0], "target", ""), None)

@@ -5,66 +5,66 @@ from dataclasses import replace
 
 import numpy as np
 
-from vnnkit.converters.rewrite.writer import Tensor, Value, Writer, resized
+from vnnkit.converters.rewrite.writer import LazyTensor, Value, Writer, resized
 from vnnkit.model.model import Array
 from vnnkit.model.nodes import UnsupportedError
 
 # Every tool reads a dense layer, so that is the first choice as long as its matrix is small.
-_SMALL_MATRIX, _LARGEST_MATRIX = 1 << 20, 1 << 26
+_SMALL_MATRIX, LARGEST_MATRIX = 1 << 20, 1 << 26
 
 
 def _ranked(value: Value, rank: int) -> Value:
     shape = (1,) * (rank - len(value.shape)) + tuple(value.shape)
-    return replace(value, shape=shape) if isinstance(value, Tensor) else value.reshape(shape)
+    return replace(value, shape=shape) if isinstance(value, LazyTensor) else value.reshape(shape)
 
 
 def first_line(array: Array, axis: int) -> Array:
     return np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)[:, 0]
 
 
-def together(write: Writer, values: list[Value]) -> tuple[list[Value], Tensor]:
+def together(write: Writer, values: list[Value]) -> tuple[list[Value], LazyTensor]:
     """The values with one rank and one order of stored axes, and the tensor that sets that order."""
     ranked = [_ranked(value, max(len(each.shape) for each in values)) for value in values]
-    tensors = [value for value in ranked if isinstance(value, Tensor)]
+    tensors = [value for value in ranked if isinstance(value, LazyTensor)]
     # A tensor that a convolution has already stored channels first keeps that order.
     leader = write.aligned(max(tensors, key=lambda tensor: (math.prod(tensor.shape), not tensor.in_order)))
     inverse = np.argsort(leader.axes)
-    return [write.stored_like(v, leader) if isinstance(v, Tensor) else v.transpose(inverse) for v in ranked], leader
+    return [write.stored_like(v, leader) if isinstance(v, LazyTensor) else v.transpose(inverse) for v in ranked], leader
 
 
-def add(write: Writer, left: Value, right: Value, kind: str = "Add") -> Tensor:
+def add(write: Writer, left: Value, right: Value, kind: str = "Add") -> LazyTensor:
     shape = np.broadcast_shapes(left.shape, right.shape)
-    if kind == "Add" and not isinstance(left, Tensor):
+    if kind == "Add" and not isinstance(left, LazyTensor):
         left, right = right, left
     if (
-        isinstance(left, Tensor)
-        and not isinstance(right, Tensor)
+        isinstance(left, LazyTensor)
+        and not isinstance(right, LazyTensor)
         and not right.any()
         and math.prod(shape) == math.prod(left.shape)
     ):
         return replace(left, shape=shape)
     (first, second), leader = together(write, [left, right])
-    if not isinstance(second, Tensor) and second.ndim and second.size == second.shape[-1]:
+    if not isinstance(second, LazyTensor) and second.ndim and second.size == second.shape[-1]:
         second = second.ravel()
     return write.node(kind, [first, second], [shape[axis] for axis in np.argsort(leader.axes)], leader.axes)
 
 
-def subtract(write: Writer, left: Value, right: Value) -> Tensor:
+def subtract(write: Writer, left: Value, right: Value) -> LazyTensor:
     """Some tools read any Sub as a tensor less a constant, so a constant never comes first."""
-    if isinstance(left, Tensor):
+    if isinstance(left, LazyTensor):
         return add(write, left, right, "Sub")
-    assert isinstance(right, Tensor)
+    assert isinstance(right, LazyTensor)
     return add(write, scale(write, right, -np.ones(())), left)
 
 
-def scale(write: Writer, value: Tensor, factor: Array) -> Tensor:
+def scale(write: Writer, value: LazyTensor, factor: Array) -> LazyTensor:
     shape = np.broadcast_shapes(value.shape, factor.shape)
     if math.prod(shape) > math.prod(value.shape):
         value = add(write, value, np.zeros(shape))
     if (factor == 1).all():
         return replace(value, shape=shape)
     (tensor, factors), leader = together(write, [value, factor])
-    assert isinstance(tensor, Tensor)
+    assert isinstance(tensor, LazyTensor)
     assert isinstance(factors, np.ndarray)
     stored, full = tensor.stored, np.broadcast_to(factors, tensor.stored)
     varying = [axis for axis in range(len(stored)) if (full != full.take([0], axis)).any()]
@@ -74,26 +74,26 @@ def scale(write: Writer, value: Tensor, factor: Array) -> Tensor:
         return along(write, tensor, leader.axes.index(axis), np.diag(line))
     flat, zeros = write.restored(tensor, (1, full.size)), np.zeros(full.size)
     scaled = write.node("BatchNormalization", [flat, full.ravel(), zeros, zeros, zeros + 1], flat.stored, epsilon=0.0)
-    return Tensor.of(write.restored(scaled, stored).name, stored, leader.axes)
+    return LazyTensor.of(write.restored(scaled, stored).name, stored, leader.axes)
 
 
-def maximum(write: Writer, value: Value, other: Value) -> Tensor:
+def maximum(write: Writer, value: Value, other: Value) -> LazyTensor:
     """`value + relu(other - value)`, which leaves `value` untouched wherever it is the larger."""
-    if not isinstance(value, Tensor):
+    if not isinstance(value, LazyTensor):
         value, other = other, value
-    assert isinstance(value, Tensor)
-    if not isinstance(other, Tensor) and not other.any():
+    assert isinstance(value, LazyTensor)
+    if not isinstance(other, LazyTensor) and not other.any():
         return write.unary("Relu", add(write, value, other))
     return add(write, value, write.unary("Relu", subtract(write, other, value)))
 
 
-def minimum(write: Writer, value: Value, other: Value) -> Tensor:
-    if not isinstance(value, Tensor):
+def minimum(write: Writer, value: Value, other: Value) -> LazyTensor:
+    if not isinstance(value, LazyTensor):
         value, other = other, value
     return subtract(write, value, write.unary("Relu", subtract(write, value, other)))
 
 
-def along(write: Writer, value: Tensor, axis: int, matrix: Array) -> Tensor:
+def along(write: Writer, value: LazyTensor, axis: int, matrix: Array) -> LazyTensor:
     """The matrix applied along one axis."""
     value = write.aligned(value)
     stored, at = value.stored, value.axes[axis]
@@ -109,24 +109,24 @@ def along(write: Writer, value: Tensor, axis: int, matrix: Array) -> Tensor:
         value, stored if at == len(stored) - 2 else (*stored[: at + 1], math.prod(stored[at + 1 :]))
     )
     product = write.node("MatMul", [matrix, blocks], resized(blocks.stored, at, len(matrix)))
-    return Tensor.of(write.restored(product, shape).name, shape, value.axes)
+    return LazyTensor.of(write.restored(product, shape).name, shape, value.axes)
 
 
-def select(write: Writer, value: Tensor, axis: int, chosen: Array) -> Tensor:
+def select(write: Writer, value: LazyTensor, axis: int, chosen: Array) -> LazyTensor:
     """The entries at those places along one axis."""
     size, steps = value.shape[axis], set(np.diff(chosen).tolist()) or {1}
     if np.array_equal(chosen, np.arange(size)):
         return value
     if size * len(chosen) > _SMALL_MATRIX and len(steps) == 1 and min(steps) > 0 and write.dtype != np.float64:
         return _strided(write, write.aligned(value), axis, chosen, min(steps))
-    if size * len(chosen) > _LARGEST_MATRIX:
+    if size * len(chosen) > LARGEST_MATRIX:
         raise UnsupportedError(f"a selection of {len(chosen):,} of {size:,} entries, whose matrix would be too large")
     matrix = np.zeros((len(chosen), size), write.dtype)
     matrix[np.arange(len(chosen)), chosen] = 1
     return along(write, value, axis, matrix)
 
 
-def _strided(write: Writer, value: Tensor, axis: int, chosen: Array, step: int) -> Tensor:
+def _strided(write: Writer, value: LazyTensor, axis: int, chosen: Array, step: int) -> LazyTensor:
     """A dilated kernel with one tap switched on drops entries from either end."""
     stored, at = value.stored, value.axes[axis]
     result = write.restored(value, (math.prod(stored[:at]), 1, stored[at], math.prod(stored[at + 1 :])))
@@ -136,4 +136,4 @@ def _strided(write: Writer, value: Tensor, axis: int, chosen: Array, step: int) 
         settings = {"kernel_shape": kernel.shape[2:], "dilations": [max(int(dropped), 1), 1], "strides": [stride, 1]}
         result = write.node("Conv", [result, kernel], shape, None, **settings) if shape != result.stored else result
     shape = resized(stored, at, len(chosen))
-    return Tensor.of(write.restored(result, shape).name, shape, value.axes)
+    return LazyTensor.of(write.restored(result, shape).name, shape, value.axes)

@@ -21,7 +21,7 @@ def assembled(
     weights: Mapping[str, Array],
     inputs: Sequence[onnx.ValueInfoProto],
     outputs: Sequence[tuple[str, onnx.ValueInfoProto]],
-    opset: int,
+    opsets: Mapping[str, int],
     name: str,
 ) -> Model:
     """Each output pairs a tensor with the port that it becomes. Nodes that no output needs are left out."""
@@ -44,7 +44,7 @@ def assembled(
     graph = onnx.helper.make_graph([node for node in nodes if node.name in needed], "network", inputs, ports)
     proto = onnx.helper.make_model_gen_version(
         graph,
-        opset_imports=[onnx.helper.make_opsetid("", opset)],
+        opset_imports=[onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()],
         producer_name="vnnkit",
         producer_version=vnnkit.__version__,
     )
@@ -54,6 +54,6 @@ def assembled(
     try:
         onnx.checker.check_model(model.proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as fault:
-        message = f"opset {opset} cannot express this model: {str(fault).splitlines()[0]}"
+        message = f"opset {opsets['']} cannot express this model: {str(fault).splitlines()[0]}"
         raise error("unconvertible", message, name, hint="try a later --opset") from None
     return model

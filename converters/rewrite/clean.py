@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from vnnkit.converters.rewrite.assembly import assembled, port_names
-from vnnkit.converters.rewrite.patterns import prepared
+from vnnkit.converters.rewrite.patterns import SHAPE_READERS, prepared
 from vnnkit.converters.source import blaming, port_for, with_weights
 from vnnkit.diagnostics import error
 from vnnkit.model.load import node_label
@@ -27,6 +27,9 @@ def cleaned(model: Model, shapes: Sequence[tuple[int, ...]], opset: int | None) 
         if not is_pure(node):
             message = f"{node.op_type} is not a standard operator whose result depends on its operands alone"
             raise error("unconvertible", message, model.name, node=node_label(node))
+        if node.op_type in SHAPE_READERS:
+            message = f"the shape of `{node.input[0]}` depends on the values of the inputs"
+            raise error("unconvertible", message, model.name, node=node_label(node))
         if moving.isdisjoint(node.output):
             continue
         if _does_nothing(node, examples):
@@ -41,17 +44,10 @@ def cleaned(model: Model, shapes: Sequence[tuple[int, ...]], opset: int | None) 
         names |= {name: f"{label}:{place}" if place else label for place, name in enumerate(node.output) if name}
         nodes.append(_renamed(node, label, names))
     outputs = dict(zip(port_names("Y", len(wanted)), wanted, strict=True))
-    return _in_opset(
-        assembled(
-            nodes,
-            weights,
-            [port_for(new, examples[old]) for old, new in inputs.items()],
-            [(names[old], port_for(new, examples[old])) for new, old in outputs.items()],
-            model.opset,
-            model.name,
-        ),
-        opset,
-    )
+    first = [port_for(new, examples[old]) for old, new in inputs.items()]
+    last = [(names[old], port_for(new, examples[old])) for new, old in outputs.items()]
+    opsets = {domain: model.opset_of(domain) for domain in ("", *(node.domain for node in nodes))}
+    return _in_opset(assembled(nodes, weights, first, last, opsets, model.name), opset)
 
 
 def _does_nothing(node: onnx.NodeProto, examples: Mapping[str, Array]) -> bool:
@@ -66,7 +62,10 @@ def _does_nothing(node: onnx.NodeProto, examples: Mapping[str, Array]) -> bool:
 def _renamed(node: onnx.NodeProto, label: str, names: Mapping[str, str]) -> onnx.NodeProto:
     """Without the exporter's notes, which hold local paths and source lines."""
     operands, results = ([name and names[name] for name in listed] for listed in (node.input, node.output))
-    return onnx.NodeProto(op_type=node.op_type, name=label, input=operands, output=results, attribute=node.attribute)
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    return onnx.NodeProto(
+        op_type=node.op_type, domain=domain, name=label, input=operands, output=results, attribute=node.attribute
+    )
 
 
 def _in_opset(model: Model, opset: int | None) -> Model:

@@ -1,76 +1,94 @@
-"""Changes to a graph before its nodes are rewritten one by one."""
+"""Changes to a graph before its nodes are rewritten one by one. Each checks all that it assumes."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
+from onnx.helper import make_node
 
 from vnnkit import spec
 from vnnkit.converters.repair.editing import with_nodes, with_outputs
+from vnnkit.converters.rewrite.lrn import with_lrn
 from vnnkit.diagnostics import past_limit
 from vnnkit.model.attributes import attributes_of
+from vnnkit.model.load import all_nodes
 from vnnkit.model.model import Array, Model
-from vnnkit.model.nodes import RESHAPES
-from vnnkit.model.walk import varying
+from vnnkit.model.walk import is_pure, needed_nodes
+
+SHAPE_READERS = ("Shape", "Size")
+# For each operator whose result's shape may follow the values of its operands, the first place of such an operand.
+_SHAPED_BY_VALUES = {
+    **dict.fromkeys(["BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow", "MelWeightMatrix"], 0),
+    **dict.fromkeys(["ImageDecoder", "NonMaxSuppression", "NonZero", "Range", "StringSplit", "Unique"], 0),
+    **dict.fromkeys(["AffineGrid", "CenterCropPad", "Col2Im", "Compress", "DFT", "Expand", "MaxUnpool"], 1),
+    **dict.fromkeys(["OneHot", "Pad", "Reshape", "Resize", "STFT", "SequenceAt", "Slice", "Split"], 1),
+    **dict.fromkeys(["SequenceErase", "SequenceInsert", "SplitToSequence", "Squeeze", "Tile", "TopK"], 1),
+    **dict.fromkeys(["Unsqueeze", "Upsample", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"], 1),
+    **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"], 1),
+}
 
 
 def prepared(model: Model, shapes: Sequence[tuple[int, ...]]) -> tuple[Model, dict[str, Array]]:
     """The model after all these changes, and the value of each of its tensors on zeros of these shapes."""
-    if max(np.prod(shape, dtype=float) for shape in shapes) > spec.limit("elements"):
+    if max(math.prod(shape) for shape in shapes) > spec.limit("elements"):
         raise past_limit("elements", model.name)
     feeds = {port.name: np.zeros(shape, port.dtype) for port, shape in zip(model.inputs, shapes, strict=True)}
-    model = with_outputs(model, [port.name for port in model.outputs])
-    while (taken := with_branch_taken(model, examples := model.trace(feeds))) is not None:
+    outputs = [port.name for port in model.outputs]
+    while True:
+        model = with_outputs(model, outputs)
+        examples = model.trace(feeds)
+        model = with_outputs(_with_shapes_fixed(model, examples), outputs)
+        if (taken := _with_branch_taken(model, examples)) is None:
+            return with_lrn(model, examples), examples
         model = taken
-    return with_lrn(model, examples), examples
 
 
-def with_branch_taken(model: Model, examples: Mapping[str, Array]) -> Model | None:
-    """The first `If`, replaced by its branch, if its condition is only about shapes or constants."""
+def _with_shapes_fixed(model: Model, examples: Mapping[str, Array]) -> Model:
+    """Each Shape or Size that is the same on all inputs becomes a constant, so what it measured may not be needed."""
+    moving, unsteady = {port.name for port in model.inputs}, set[str]()
+    nodes = []
+    for node in model.proto.graph.node:
+        if node.op_type in SHAPE_READERS and is_pure(node) and node.input[0] not in unsteady:
+            value = onnx.numpy_helper.from_array(examples[node.output[0]])
+            nodes.append(make_node("Constant", [], node.output, node.name, value=value))
+            continue
+        nodes.append(node)
+        shaping = node.input[_SHAPED_BY_VALUES[node.op_type] :] if node.op_type in _SHAPED_BY_VALUES else ()
+        is_opaque = not is_pure(node) and not node.op_type.startswith("Random")
+        if is_opaque or unsteady.intersection(node.input) or moving.intersection(shaping):
+            unsteady.update(filter(None, node.output))
+        if not is_pure(node) or moving.intersection(node.input):
+            moving.update(filter(None, node.output))
+    return with_nodes(model, nodes)
+
+
+def _with_branch_taken(model: Model, examples: Mapping[str, Array]) -> Model | None:
+    """With the first `If` whose condition is constant replaced by its branch, or None if there is none."""
     nodes = list(model.proto.graph.node)
-    at = next((at for at, node in enumerate(nodes) if node.op_type == "If"), None)
-    if at is None or nodes[at].input[0] in varying(model):
+    at = next(
+        (at for at, node in enumerate(nodes) if node.op_type == "If" and _is_constant(node.input[0], model)), None
+    )
+    if at is None:
         return None
-    branch = attributes_of(nodes[at])["then_branch" if examples[nodes[at].input[0]].all() else "else_branch"]
-    pairs = zip(branch.output, nodes[at].output, strict=True)
-    nodes[at : at + 1] = [
-        *branch.node,
-        *(onnx.helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs),
-    ]
-    return with_nodes(model, nodes, list(branch.initializer))
+    node, branch = nodes[at], onnx.GraphProto()
+    branch.CopyFrom(attributes_of(node)["then_branch" if examples[node.input[0]].all() else "else_branch"])
+    # The branches of two nodes may use the same names.
+    own = [name for inner in branch.node for name in inner.output if name] + [t.name for t in branch.initializer]
+    renamed = {name: f"{node.output[0]}/{name}" for name in own}
+    for inner in all_nodes(branch):
+        for listed in (inner.input, inner.output):
+            listed[:] = [renamed.get(name, name) for name in listed]
+    for inner in branch.node:
+        inner.name = inner.name and f"{node.output[0]}/{inner.name}"
+    for tensor in branch.initializer:
+        tensor.name = renamed[tensor.name]
+    results = zip((renamed.get(port.name, port.name) for port in branch.output), node.output, strict=True)
+    nodes[at : at + 1] = [*branch.node, *(make_node("Identity", [inner], [outer]) for inner, outer in results)]
+    return with_nodes(model, nodes, branch.initializer)
 
 
-def with_lrn(model: Model, examples: Mapping[str, Array]) -> Model:
-    """PyTorch spells LRN out as `x / (k + alpha * average(pad(x * x))) ** beta`."""
-    writers, moving = {name: node for node in model.proto.graph.node for name in node.output}, varying(model)
-
-    def writer_of(name: str) -> onnx.NodeProto:
-        while name in writers and writers[name].op_type in (*RESHAPES, "Pad"):
-            name = writers[name].input[0]
-        return writers.get(name, onnx.NodeProto())
-
-    def joined(node: onnx.NodeProto) -> onnx.NodeProto:
-        if node.op_type != "Div":
-            return node
-        numbers, inner = [], writer_of(node.input[1])
-        for kind in ("Pow", "Add", "Mul"):
-            if inner.op_type != kind or inner.input[1] in moving or examples[inner.input[1]].size != 1:
-                return node
-            numbers.append(float(examples[inner.input[1]].item()))
-            inner = writer_of(inner.input[0])
-        if (
-            inner.op_type != "AveragePool"
-            or (square := writer_of(inner.input[0])).op_type != "Mul"
-            or set(square.input) != {node.input[0]}
-        ):
-            return node
-        (beta, bias, alpha), size = numbers, math.prod(attributes_of(inner)["kernel_shape"])
-        # With an even size, PyTorch and ONNX put the longer side of the window at opposite ends.
-        if size % 2 == 0 or examples[node.input[0]].ndim != 4:
-            return node
-        return onnx.helper.make_node(
-            "LRN", node.input[:1], node.output, node.name, alpha=alpha, beta=beta, bias=bias, size=size
-        )
-
-    return with_nodes(model, list(map(joined, model.proto.graph.node)), [])
+def _is_constant(name: str, model: Model) -> bool:
+    nodes = needed_nodes(model, [name])
+    read = {name, *(operand for node in nodes for operand in node.input)}
+    return all(map(is_pure, nodes)) and read.isdisjoint(port.name for port in model.inputs)

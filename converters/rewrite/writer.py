@@ -25,7 +25,7 @@ class Padding:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class LazyTensor:
     """The written tensor `name`, of the shape `stored`, then padded, transposed by `axes` and reshaped to `shape`."""
 
     name: str
@@ -35,9 +35,9 @@ class Tensor:
     padding: Padding | None = None
 
     @staticmethod
-    def of(name: str, stored: Sequence[int], axes: Sequence[int] | None = None) -> Tensor:
+    def of(name: str, stored: Sequence[int], axes: Sequence[int] | None = None) -> LazyTensor:
         axes = tuple(range(len(stored)) if axes is None else axes)
-        return Tensor(name, tuple(stored), axes, tuple(stored[axis] for axis in axes))
+        return LazyTensor(name, tuple(stored), axes, tuple(stored[axis] for axis in axes))
 
     @property
     def transposed(self) -> Shape:
@@ -54,7 +54,7 @@ class Tensor:
         return np.arange(math.prod(self.stored)).reshape(self.stored).transpose(self.axes).reshape(self.shape)
 
 
-Value = Tensor | Array
+Value = LazyTensor | Array
 
 
 class Writer:
@@ -66,32 +66,32 @@ class Writer:
         self.weights: dict[str, Array] = {}
         self.moved: set[str] = set()
         self._counts: Counter[str] = Counter()
-        self._done: dict[object, Tensor] = {}
+        self._done: dict[object, LazyTensor] = {}
 
     def node(
         self, kind: str, operands: Sequence[Value], shape: Sequence[int], axes: Shape | None = None, **settings: Any
-    ) -> Tensor:
+    ) -> LazyTensor:
         """Operands are taken as they are stored."""
         self._counts[kind] += 1
         name, names = f"{kind.lower()}{self._counts[kind]}", []
         for place, operand in enumerate(operands):
-            if isinstance(operand, Tensor):
+            if isinstance(operand, LazyTensor):
                 names.append(operand.name)
             else:
                 names.append(f"{name}.{place}")
                 self.weights[names[-1]] = np.asarray(operand, np.int64 if kind == "Reshape" else self.dtype, "C")
         self.nodes.append(onnx.helper.make_node(kind, names, [name], name, **settings))
-        return Tensor.of(name, shape, axes)
+        return LazyTensor.of(name, shape, axes)
 
-    def unary(self, kind: str, value: Tensor, **settings: Any) -> Tensor:
+    def unary(self, kind: str, value: LazyTensor, **settings: Any) -> LazyTensor:
         value = self.unpadded(value)
         return replace(value, name=self.node(kind, [value], value.stored, **settings).name)
 
-    def restored(self, value: Tensor, shape: Sequence[int]) -> Tensor:
+    def restored(self, value: LazyTensor, shape: Sequence[int]) -> LazyTensor:
         """The stored elements, in their stored order, under another shape."""
         shape = tuple(shape)
         if shape == value.stored:
-            return Tensor.of(value.name, shape)
+            return LazyTensor.of(value.name, shape)
         if (key := (value.name, shape)) not in self._done:
             if len(shape) == 2 < len(value.stored) and shape[0] == value.stored[0]:
                 self._done[key] = self.node("Flatten", [value], shape, axis=1)
@@ -99,10 +99,10 @@ class Writer:
                 self._done[key] = self.node("Reshape", [value, np.array(shape)], shape)
         return self._done[key]
 
-    def unpadded(self, value: Tensor) -> Tensor:
+    def unpadded(self, value: LazyTensor) -> LazyTensor:
         if value.padding is None:
             return value
-        result = Tensor.of(value.name, value.stored)
+        result = LazyTensor.of(value.name, value.stored)
         for axis, widths in enumerate(value.padding.widths):
             if any(widths):
                 before, after = (np.full(resized(result.stored, axis, width), value.padding.fill) for width in widths)
@@ -112,7 +112,7 @@ class Writer:
                 )
         return replace(value, name=result.name, stored=result.stored, padding=None)
 
-    def aligned(self, value: Tensor) -> Tensor:
+    def aligned(self, value: LazyTensor) -> LazyTensor:
         """With only a transposition left to do."""
         value = self.unpadded(value)
         if value.shape == value.transposed:
@@ -126,9 +126,9 @@ class Writer:
         ]
         order = np.argsort(keys, kind="stable").tolist()
         stored = self.restored(value, [value.shape[axis] for axis in order])
-        return Tensor.of(stored.name, stored.stored, np.argsort(order).tolist())
+        return LazyTensor.of(stored.name, stored.stored, np.argsort(order).tolist())
 
-    def plain(self, value: Tensor) -> Tensor:
+    def plain(self, value: LazyTensor) -> LazyTensor:
         """With nothing left to do."""
         value = self.unpadded(value)
         if value.in_order:
@@ -138,19 +138,19 @@ class Writer:
             self._done[key] = self._transposed(value)
         return self.restored(self._done[key], value.shape)
 
-    def stored_like(self, value: Tensor, other: Tensor) -> Tensor:
+    def stored_like(self, value: LazyTensor, other: LazyTensor) -> LazyTensor:
         """Stored with its axes in the order of an aligned tensor of the same rank."""
         inverse = np.argsort(other.axes).tolist()
         stored = self.plain(self.transpose(value, inverse))
-        return Tensor.of(stored.name, stored.stored, other.axes)
+        return LazyTensor.of(stored.name, stored.stored, other.axes)
 
-    def transpose(self, value: Tensor, axes: Sequence[int]) -> Tensor:
+    def transpose(self, value: LazyTensor, axes: Sequence[int]) -> LazyTensor:
         value = value if value.shape == value.transposed else self.aligned(value)
         return replace(
             value, axes=tuple(value.axes[axis] for axis in axes), shape=tuple(value.shape[axis] for axis in axes)
         )
 
-    def _transposed(self, value: Tensor) -> Tensor:
+    def _transposed(self, value: LazyTensor) -> LazyTensor:
         """Moving a run of axes costs the square of its size in weights, so the largest run stays where it is."""
         kept = [axis for axis, size in enumerate(value.stored) if size > 1]
         runs: list[list[int]] = []
@@ -172,7 +172,7 @@ class Writer:
             now.insert(0 if to_front else len(now), now.pop(at))
         return result
 
-    def _move(self, value: Tensor, before: int, size: int, after: int, to_front: bool) -> Tensor:
+    def _move(self, value: LazyTensor, before: int, size: int, after: int, to_front: bool) -> LazyTensor:
         unit = np.eye(size)
         if self.dtype == np.float64:
             # onnxruntime has no Conv in float64, but Gemm can swap two axes.

@@ -149,8 +149,14 @@ class Model:
     def only_ports(self) -> tuple[Port, Port]:
         """The input and the output, for jobs that need one of each."""
         if len(self.inputs) != 1 or len(self.outputs) != 1 or not self.inputs[0].element_type:
-            raise error("unsupported", "this job needs a model with one input tensor and one output", self.name)
+            message = "this job needs a model with one input tensor and one output"
+            raise error("unsupported", message, self.name, hint=self.output_choices())
         return self.inputs[0], self.outputs[0]
+
+    def output_choices(self) -> str | None:
+        """A hint, if there are several outputs."""
+        listed = ", ".join(f"`{port.name}`" for port in self.outputs)
+        return f"--output-tensor chooses among the outputs {listed}" if len(self.outputs) > 1 else None
 
     def predict(self, sample: Array) -> Array:
         """The only output, at the only input."""

@@ -95,6 +95,24 @@ class NodeCall(Generic[V]):
                 pads[axis], pads[rank + axis] = _same_padding(mode, covered - image[axis])
         return strides, dilations, list(pads)
 
+    def transposed_padding(self) -> tuple[int, ...]:
+        """For ConvTranspose: how many positions are cut from the start of each axis of the full result."""
+        kernel, mode = self.shape_of(1)[2:], self.attribute("auto_pad")
+        rank = len(kernel)
+        strides, dilations = (self.attribute(name) or [1] * rank for name in ("strides", "dilations"))
+        if not self.attribute("output_shape") and not mode.startswith("SAME"):
+            before = self.attribute("pads", [0] * rank)[:rank] if mode == "NOTSET" else [0] * rank
+        else:
+            before = []
+            extra = self.attribute("output_padding") or [0] * rank
+            for axis, cells in enumerate(kernel):
+                full = (self.shape_of(0)[2 + axis] - 1) * strides[axis] + (cells - 1) * dilations[axis] + 1
+                cut = max(full + extra[axis] - self.shape[2 + axis], 0)
+                before.append(cut // 2 if mode == "SAME_UPPER" else cut - cut // 2)
+        if min(before) < 0:
+            raise UnsupportedError("negative padding")
+        return tuple(before)
+
     def reduced_axes(self) -> list[int]:
         rank = len(self.shape_of(0))
         if self.node.op_type.startswith("Global"):

@@ -16,12 +16,12 @@ from onnx import helper
 
 from vnnkit.conformance.checks.models import outside_table
 from vnnkit.conformance.models.convert import convert_model
-from vnnkit.converters.rewrite.patterns import varying
 from vnnkit.converters.rewrite.rules import RULES
 from vnnkit.converters.source import port_for, with_weights
 from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.model.load import node_label
 from vnnkit.model.model import Array, Model
+from vnnkit.model.walk import varying
 from vnnkit.studio import layers
 
 Shape = tuple[int, ...]
