@@ -120,25 +120,6 @@ REWRITABLE = {
         IMAGE,
         {"I": [0], "M": [-1]},
     ),
-}
-BEYOND = {
-    "product": ("R = Relu(X) Y = Mul(R, X)", ROW, {}),
-    "quotient": ("E = Exp(X) Y = Div(X, E)", ROW, {}),
-    "attention": ("T = Transpose(X) Y = MatMul(X, T)", (2, 3), {}),
-    "pow": ("Y = Pow(X, P)", ROW, {"P": [0.0, 1.0, 2.0, 3.0, 4.0, 2.0]}),
-    "roots": ("S = Softplus(X) R = Sqrt(S) L = Log(R) Q = Reciprocal(R) Y = Add(L, Q)", ROW, {}),
-    "logsoftmax": ("Y = LogSoftmax(X)", ROW, {}),
-    "where": ("G = Greater(X, C) E = Equal(X, C) O = Or(G, E) N = Neg(X) Y = Where(O, N, C)", ROW, {"C": normal(6)}),
-    "logic": (
-        "A = Less(X, C) B = GreaterOrEqual(X, D) N = Not(A) E = And(N, B) Y = Cast<to=1>(E)",
-        ROW,
-        {"C": normal(6), "D": normal(6)},
-    ),
-    "truncate": ("I = Cast<to=6>(X) Y = Cast<to=1>(I)", ROW, {}),
-    **{
-        name.lower(): (f"Z = Mul(X, C) Y = {name}(Z)", ROW, {"C": np.array(4.0)}, 20)
-        for name in ("Sin", "Cos", "Floor", "Ceil", "Round", "Sign", "Erf", "Gelu", "Selu", "HardSwish")
-    },
     "convtranspose": (
         "Y = ConvTranspose<pads=[1,0,0,2], strides=[2,3], dilations=[2,1], output_padding=[1,0], group=2>(X, K, B)",
         (1, 4, 2, 3),
@@ -156,13 +137,51 @@ BEYOND = {
             "shaped": "output_shape=[4,6]",
         }.items()
     },
+    "sparse-matmul": ("Y = MatMul(X, W)", (2, 60), {"W": np.eye(60, 4, -3) + np.eye(60, 4, -50) * normal(4)}),
+    "cumsum": ("P = CumSum(X, A) Y = CumSum<exclusive=1, reverse=1>(P, A)", (3, 2), {"A": np.array(0)}),
+    "scatterelements": ("Y = ScatterElements<axis=1>(C, I, X)", (2, 2), {"C": normal(2, 4), "I": [[3, 0], [-3, 2]]}),
+    "trilu": ("Y = Trilu<upper=0>(X, K)", (2, 3, 3), {"K": np.array(-1)}, 14),
+    "einsum": ('Y = Einsum<equation="b...i, oik -> ...ob">(X, W)', (2, 3, 2), {"W": normal(4, 2, 3)}),
+    "einsum-implicit": ('Y = Einsum<equation="jc,j,bj">(X, W, V)', (3, 2), {"W": normal(3), "V": normal(4, 3)}),
+    "einsum-diagonal": ('Y = Einsum<equation="iij->j">(X)', (3, 3, 2), {}),
+    **{
+        f"resize-{name}": (
+            f'Y = Resize<mode="linear", coordinate_transformation_mode="{name}">(X, "", S)',
+            (1, 1, 3, 5),
+            {"S": [1.0, 1.0, 2.5, 0.7]},
+            19,
+        )
+        for name in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+    },
+    "resize-sizes": ('Y = Resize<mode="linear">(X, "", "", S)', (1, 2, 3, 2), {"S": [1, 2, 4, 5]}),
+    "upsample-linear": ('Y = Upsample<mode="linear">(X, S)', (1, 1, 2, 3), {"S": [1.0, 1.0, 2.0, 2.0]}, 9),
+    "selu": ("Z = Mul(X, C) Y = Selu(Z)", ROW, {"C": np.array(4.0)}),
+    "reducel1": ("Y = ReduceL1<axes=[0,-1]>(X)", (2, 3, 2), {}),
+}
+BEYOND = {
+    "product": ("R = Relu(X) Y = Mul(R, X)", ROW, {}),
+    "quotient": ("E = Exp(X) Y = Div(X, E)", ROW, {}),
+    "attention": ("T = Transpose(X) Y = MatMul(X, T)", (2, 3), {}),
+    "pow": ("Y = Pow(X, P)", ROW, {"P": [0.0, 1.0, 2.0, 3.0, 4.0, 2.0]}),
+    "roots": ("S = Softplus(X) R = Sqrt(S) L = Log(R) Q = Reciprocal(R) Y = Add(L, Q)", ROW, {}),
+    "logsoftmax": ("Y = LogSoftmax(X)", ROW, {}),
+    "where": ("G = Greater(X, C) E = Equal(X, C) O = Or(G, E) N = Neg(X) Y = Where(O, N, C)", ROW, {"C": normal(6)}),
+    "logic": (
+        "A = Less(X, C) B = GreaterOrEqual(X, D) N = Not(A) E = And(N, B) Y = Cast<to=1>(E)",
+        ROW,
+        {"C": normal(6), "D": normal(6)},
+    ),
+    "truncate": ("I = Cast<to=6>(X) Y = Cast<to=1>(I)", ROW, {}),
+    **{
+        name.lower(): (f"Z = Mul(X, C) Y = {name}(Z)", ROW, {"C": np.array(4.0)}, 20)
+        for name in ("Sin", "Cos", "Floor", "Ceil", "Round", "Sign", "Erf", "Gelu", "HardSwish")
+    },
     "layernormalization": (
         "Y = LayerNormalization<epsilon=0.1>(X, S, B)",
         (1, 2, 3),
         {"S": normal(3), "B": normal(3)},
         17,
     ),
-    "sparse-matmul": ("Y = MatMul(X, W)", (2, 60), {"W": np.eye(60, 4, -3) + np.eye(60, 4, -50) * normal(4)}),
     "gelu-tanh": ('Y = Gelu<approximate="tanh">(X)', ROW, {}, 20),
 }
 
@@ -181,12 +200,8 @@ BEYOND |= {
     "thresholdedrelu": ("Y = ThresholdedRelu<alpha=0.3>(X)", ROW, {}),
     "xor": ("A = Less(X, C) B = Less(X, D) E = Xor(A, B) Y = Cast<to=1>(E)", ROW, {"C": normal(6), "D": normal(6)}),
     "mean": ("S = Sin(X) Y = Mean(X, S, C)", ROW, {"C": normal(2, 1)}),
-    **{
-        kind.lower(): (f"Y = {kind}<axes=[0,-1]>(X)", (2, 3, 2), {})
-        for kind in ("ReduceL1", "ReduceL2", "ReduceSumSquare")
-    },
+    **{kind.lower(): (f"Y = {kind}<axes=[0,-1]>(X)", (2, 3, 2), {}) for kind in ("ReduceL2", "ReduceSumSquare")},
     "reducelogsum": ("S = Sigmoid(X) Y = ReduceLogSum(S)", ROW, {}),
-    "cumsum": ("P = CumSum(X, A) Y = CumSum<exclusive=1, reverse=1>(P, A)", (3, 2), {"A": np.array(0)}),
     "instancenormalization": (
         "Y = InstanceNormalization<epsilon=0.1>(X, S, B)",
         (2, 2, 3),
@@ -209,28 +224,12 @@ BEYOND |= {
     ),
     "gather-varying": ("I = ArgMax(X) Y = Gather(X, I)", (3, 2), {}),
     "scatternd": ("S = Sin(X) U = Gather(S, G) Y = ScatterND(X, I, U)", (3, 2), {"G": [0, 1], "I": [[-1], [0]]}),
-    "scatterelements": ("Y = ScatterElements<axis=1>(C, I, X)", (2, 2), {"C": normal(2, 4), "I": [[3, 0], [-3, 2]]}),
-    "trilu": ("Y = Trilu<upper=0>(X, K)", (2, 3, 3), {"K": np.array(-1)}, 14),
     "range": (
         "S = Size(X) R = Range(O, S, T) F = Cast<to=1>(R) Z = Add(X, F) Y = Sin(Z)",
         ROW,
         {"O": np.array(0), "T": np.array(1)},
     ),
-    "einsum": ('Y = Einsum<equation="b...i, oik -> ...ob">(X, W)', (2, 3, 2), {"W": normal(4, 2, 3)}),
-    "einsum-implicit": ('Y = Einsum<equation="jc,j,bj">(X, W, V)', (3, 2), {"W": normal(3), "V": normal(4, 3)}),
-    "einsum-diagonal": ('Y = Einsum<equation="iij->j">(X)', (3, 3, 2), {}),
     "einsum-attention": ('Y = Einsum<equation="hid,hjd->hij">(X, X)', (2, 2, 3), {}),
-    **{
-        f"resize-{name}": (
-            f'Y = Resize<mode="linear", coordinate_transformation_mode="{name}">(X, "", S)',
-            (1, 1, 3, 5),
-            {"S": [1.0, 1.0, 2.5, 0.7]},
-            19,
-        )
-        for name in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
-    },
-    "resize-sizes": ('Y = Resize<mode="linear">(X, "", "", S)', (1, 2, 3, 2), {"S": [1, 2, 4, 5]}),
-    "upsample-linear": ('Y = Upsample<mode="linear">(X, S)', (1, 1, 2, 3), {"S": [1.0, 1.0, 2.0, 2.0]}, 9),
     "rnn": recurrent("RNN", ', direction="reverse", activations=["Relu"]'),
     "gru": recurrent("GRU", operands="W, R"),
     "gru-linear": recurrent("GRU", ', linear_before_reset=1, direction="bidirectional"', 2, 'W, R, B, "", I'),
