@@ -11,8 +11,9 @@ from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.task import Settings, Solver, Task
 from vnnkit.conformance.running.tools import Tool
 from vnnkit.conformance.running.worker import Worker
+from vnnkit.cores import usable_cores
 from vnnkit.diagnostics import VnnkitError, error
-from vnnkit.verifier.control import neurons_to_split, usable_cores
+from vnnkit.verifier.control import neurons_to_split
 
 Notify = Callable[[str], None]
 

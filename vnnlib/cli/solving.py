@@ -20,11 +20,15 @@ def add_commands(commands: Any) -> None:
         "--refine", type=int, default=1, metavar="N", help="neurons a layer that `mixed` splits (default: 1)"
     )
     parser.add_argument("--serialise-assignments", metavar="DIR", help="write the witness as .pb files instead")
+    parser.add_argument("--proof", metavar="FILE", help="with unsat, write a certificate that `validate` confirms")
     parser = options.command(commands, "validate", validate)
-    parser.add_argument("result", metavar="RESULT", help="a result or witness file, or a folder of .pb files")
+    parser.add_argument(
+        "result", metavar="RESULT", help="a result, witness or certificate file, or a folder of .pb files"
+    )
     parser.add_argument("query", metavar="QUERY")
     options.add_networks(parser, required=True)
     options.add_safe_region(parser)
+    options.add_jobs(parser)
     asked = options.command(commands, "supports", supports).add_mutually_exclusive_group()
     for name in CAPABILITIES:
         asked.add_argument(f"--{name}", dest="capability", action="store_const", const=name)
@@ -38,7 +42,7 @@ def verify(arguments: Arguments) -> int:
     """
     from vnnkit.model.load import model_files
     from vnnkit.query.reading.read import read_query
-    from vnnkit.verifier.verdict import Sat
+    from vnnkit.verifier.verdict import Sat, Unsat
     from vnnkit.verifier.verify import verify
     from vnnkit.witness.formats import serialised_paths, write_serialised
 
@@ -46,9 +50,11 @@ def verify(arguments: Arguments) -> int:
     if arguments.serialise_assignments:
         query = read_query(query)
         targets = serialised_paths(arguments.serialise_assignments, [tensor.name for tensor in query.tensors])
-        check_targets(*targets, inputs=[arguments.query, *model_files(networks)])
+        check_targets(*targets, arguments.proof, inputs=[arguments.query, *model_files(networks)])
     timeout = arguments.timeout and max(arguments.timeout - (time.monotonic() - arguments.started), 0.0)
-    settings = {name: getattr(arguments, name) for name in ("method", "refine", "attack", "safe_region", "jobs")}
+    settings = {
+        name: getattr(arguments, name) for name in ("method", "refine", "attack", "safe_region", "jobs", "proof")
+    }
     verdict = verify(query, networks, timeout=timeout, progress=output.tell, **settings)
     witness = verdict.witness if isinstance(verdict, Sat) else None
     if witness and arguments.serialise_assignments:
@@ -60,15 +66,18 @@ def verify(arguments: Arguments) -> int:
         sys.stdout.write(f"{verdict.answer}\n{witness if witness and not arguments.serialise_assignments else ''}")
     sys.stdout.flush()
     output.tell(f"{verdict.meaning} ({verdict.seconds:.2f} s)")
+    if isinstance(verdict, Unsat) and arguments.proof is not None:
+        output.tell(f"no certificate: {verdict.uncertified}" if verdict.uncertified else f"wrote {verdict.certificate}")
     return 0
 
 
 def validate(arguments: Arguments) -> int:
-    """Judge a witness as the VNN-COMP 2026 scorer does."""
+    """Judge a witness as the VNN-COMP 2026 scorer does, or check a certificate of unsat."""
     from vnnkit.witness.judge import validate
 
     networks = options.networks(arguments) or {}
-    validation = validate(arguments.result, arguments.query, networks, safe_region=arguments.safe_region)
+    settings = {name: getattr(arguments, name) for name in ("safe_region", "jobs")}
+    validation = validate(arguments.result, arguments.query, networks, progress=output.tell, **settings)
     if arguments.json:
         output.print_json(validation.to_json())
     else:

@@ -1,7 +1,6 @@
 """The options of a run, its deadline, and what it tells the user meanwhile."""
 
 import math
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,10 +17,6 @@ def neurons_to_split(method: str, refine: int) -> int | None:
     return {"auto": None, "complete": 2**62, "mixed": refine, "over-approx": 0}[method]
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class StoppedError(Exception):
     """Time is up, or the caller has gone."""
 
@@ -30,7 +25,7 @@ class StoppedError(Exception):
 class Control:
     """`refined` is the number of neurons a layer that stars split, or None to choose the search freely.
 
-    With `records`, searches keep the details of their trees.
+    With `records`, searches keep the details of their trees. `task` names the work that follows the search.
     """
 
     deadline: float
@@ -42,6 +37,7 @@ class Control:
     records: bool = False
     bound: float = math.nan
     parts: int = 0
+    task: str | None = None
 
     def seconds_left(self) -> float:
         return -1.0 if self.stop() else self.deadline - time.monotonic()

@@ -1,6 +1,7 @@
 """What `verify` answers. `Sat` needs a witness from the judge, and `Unsat` a proof that covers every case."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from vnnkit.diagnostics import Finding
@@ -33,8 +34,16 @@ class Sat(_Answer):
 
 @dataclass(frozen=True)
 class Unsat(_Answer):
+    """If a certificate was asked for, either `certificate` is its file, or `uncertified` says why there is none."""
+
     answer = "unsat"
     refutation: Refutation = field(repr=False, compare=False)
+    certificate: Path | None = None
+    uncertified: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        certificate = None if self.certificate is None else str(self.certificate)
+        return super().to_json() | {"certificate": certificate, "uncertified": self.uncertified}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Judging a witness: the original query's tree, on the original model, through onnxruntime."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vnnkit import spec
+from vnnkit.cores import usable_cores
 from vnnkit.diagnostics import Finding, SourceText, VnnkitError
 from vnnkit.files import PathLike, read_source
 from vnnkit.instance import Instance, Networks, open_instance
@@ -48,27 +50,68 @@ class Validation:
     """`verdict` is `valid`, `within-tolerance`, `invalid` or `malformed`.
 
     `margin` is how far the first failing assertion is from holding, and `values` has the replayed tensors.
+    `evidence` is `witness`, or `certificate`: a valid one confirms `unsat`, and its `margin` is an open leaf's bound.
     """
 
     verdict: str
     findings: tuple[Finding, ...]
     margin: float | None = None
     values: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    evidence: str = "witness"
 
     @property
     def ok(self) -> bool:
         return self.verdict in ("valid", "within-tolerance")
 
     def to_json(self) -> dict[str, Any]:
-        return {"verdict": self.verdict, "margin": self.margin, "findings": [f.to_json() for f in self.findings]}
+        findings = [finding.to_json() for finding in self.findings]
+        return {"verdict": self.verdict, "evidence": self.evidence, "margin": self.margin, "findings": findings}
 
 
 Result = PathLike | SourceText | CheckedWitness | Mapping[str, Array]
 
 
-def validate(result: Result, query: PathLike | Query, networks: Networks, *, safe_region: bool = False) -> Validation:
-    """Judge a result file, a folder of `.pb` files or arrays by tensor, as the VNN-COMP 2026 scorer does."""
-    return judge(open_instance(query, networks, safe_region), result)
+def validate(
+    result: Result,
+    query: PathLike | Query,
+    networks: Networks,
+    *,
+    safe_region: bool = False,
+    jobs: int | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Validation:
+    """Judge a result file, a folder of `.pb` files or arrays by tensor, as the VNN-COMP 2026 scorer does.
+
+    Or check a certificate, on `jobs` cores. `progress` then gets a line now and then.
+    """
+    from vnnkit.witness.certificates import is_certificate
+
+    instance = open_instance(query, networks, safe_region)
+    if isinstance(result, str | os.PathLike) and is_certificate(result):
+        return judge_certificate(instance, result, jobs=jobs, progress=progress)
+    return judge(instance, result)
+
+
+def judge_certificate(
+    instance: Instance,
+    path: PathLike,
+    *,
+    jobs: int | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+    stop: Callable[[], bool] = bool,
+) -> Validation:
+    """Raises `CheckStoppedError` once `stop` returns true."""
+    from vnnkit.witness.certificates import first_fault, read_certificate
+
+    try:
+        certificate = read_certificate(path)
+    except VnnkitError as fault:
+        if fault.findings[0].code == "unreadable":
+            raise
+        return Validation("malformed", (*instance.warnings, *fault.findings), evidence="certificate")
+    if (found := first_fault(instance, certificate, str(path), jobs or usable_cores(), progress, stop)) is None:
+        return Validation("valid", instance.warnings, evidence="certificate")
+    return Validation("invalid", (*instance.warnings, found[0]), found[1], evidence="certificate")
 
 
 def judge(instance: Instance, result: Result) -> Validation:

@@ -15,11 +15,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vnnkit.verifier.bounds.banded import Banded
+from vnnkit.verifier.bounds.lemmas import Lemmas
 from vnnkit.verifier.network.activations import RELU, Activation
 from vnnkit.verifier.network.graph import Node, Unary
 from vnnkit.verifier.network.rounding import TINY, Array, gamma
@@ -73,6 +74,7 @@ class Core:
 
     The slack also covers the rounding of any sum that a multiple of the row enters. `free` numbers the free inputs,
     `box` has the bounds of all inputs, and `entering` those of what enters each activation of the graph.
+    `lemmas` collects the proofs of those bounds, if a certificate is wanted.
     """
 
     free: Array
@@ -83,6 +85,7 @@ class Core:
     bias: Array
     slack: Array
     root: Regions
+    lemmas: Lemmas | None = None
 
     @property
     def inputs(self) -> int:
@@ -174,6 +177,10 @@ class Core:
         """What each region asks of the outputs, as (outputs, regions). Infinite where the root's bound gives that."""
         upper = regions.row_upper[self.outputs]
         return np.where(upper < self.root.row_upper[self.outputs], upper, np.inf)
+
+    def legend(self) -> dict[str, Any]:
+        """The notes that a reader of a tree needs, to tell what its multipliers belong to and rest on."""
+        return {"layers": self.layers, "lemmas": self.lemmas}
 
     def input_split(self, free_input: int, value: float) -> InputSplit:
         return InputSplit(int(self.free[free_input]), float(value))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Layer, Regions
+from vnnkit.verifier.bounds.lemmas import Lemmas
 from vnnkit.verifier.bounds.tightening import ONE_PASS, Rows, TighteningBudget, bound_rows
 from vnnkit.verifier.network.activations import Activation
 from vnnkit.verifier.network.graph import Affine, Graph, Node, Range, Unary, add_to, ancestors, input_range
@@ -40,23 +41,27 @@ def reduce_graph(
     deadline: Deadline,
     budget: TighteningBudget = ONE_PASS,
     earlier: Core | None = None,
+    records: bool = False,
 ) -> Core | None:
     """The core on a box of (inputs, 1), or None if a value has no finite bound.
 
     `budget` goes into each neuron's bounds. An `earlier` core on the same box lends its own.
+    With `records`, this core and those made from it keep their lemmas.
     """
     graph = without_products(graph, lower, upper)
     room = _most_neurons(int(varies(lower, upper).sum()), graph.output.size)
     known = earlier.subdomain(earlier.root).entering if earlier else {}
+    lemmas = earlier.lemmas if earlier else Lemmas() if records else None
     if any(isinstance(node, Unary) and node not in known for node in graph.nodes):
         # Only bounds on all layers tell which neurons deserve the room, so the first ones get it for now.
-        reduction = _Reduction(graph, (lower, upper), deadline, budget, room, known)
+        reduction = _Reduction(graph, (lower, upper), deadline, budget, room, lemmas, known)
         core = reduction.core()
         if core is None or not reduction.has_dropped:
             return core
         known = core.subdomain(core.root).entering
         del core, reduction
-    return _Reduction(graph, (lower, upper), deadline, budget, room, known, _most_important(graph, known, room)).core()
+    allowed = _most_important(graph, known, room)
+    return _Reduction(graph, (lower, upper), deadline, budget, room, lemmas, known, allowed).core()
 
 
 def _most_neurons(inputs: int, outputs: int) -> int:
@@ -119,6 +124,7 @@ class _Reduction:
         deadline: Deadline,
         budget: TighteningBudget,
         room: int,
+        lemmas: Lemmas | None,
         known: Bounds,
         allowed: Mapping[Node, Array] | None = None,
     ) -> None:
@@ -133,7 +139,7 @@ class _Reduction:
         self._generator_sizes = size_of(lower, upper)[free, 0]
         self._entering: dict[Node, tuple[Array, Array]] = {}
         root = Regions(lower[free], upper[free], np.zeros((0, 1)), np.zeros((0, 1)))
-        self._core = Core(free, box, self._entering, (), np.zeros((0, len(free))), nothing, nothing, root)
+        self._core = Core(free, box, self._entering, (), np.zeros((0, len(free))), nothing, nothing, root, lemmas)
 
     def core(self) -> Core | None:
         for node in self._graph.nodes:
@@ -156,9 +162,9 @@ class _Reduction:
 
         def tighten(elements: Array) -> Rows:
             rows = self._rows(node.source, elements)
-            self._tighten(rows, lower, upper, ONE_PASS)
+            self._tighten(rows, lower, upper, ONE_PASS, node if self._known else None)
             if self._budget != ONE_PASS and self._core.layers and (wanted := is_nonlinear(elements)).any():
-                self._tighten(rows.take(wanted), lower, upper, self._budget, node.activation.cut is not None)
+                self._tighten(rows.take(wanted), lower, upper, self._budget, node)
             return rows.take(self._admitted(np.flatnonzero(is_nonlinear(elements))))
 
         is_candidate = is_nonlinear(slice(None))
@@ -203,8 +209,10 @@ class _Reduction:
         most = int(np.clip(_BATCH_CELLS // (widest + 1), 8, 256))
         return budget.batches(elements, most, self._core, self._deadline)
 
-    def _tighten(self, rows: Rows, lower: Array, upper: Array, budget: TighteningBudget, kinked: bool = False) -> None:
-        least, most = bound_rows(self._core, self._core.root, rows, budget, self._deadline, kinked)
+    def _tighten(
+        self, rows: Rows, lower: Array, upper: Array, budget: TighteningBudget, node: Unary | None = None
+    ) -> None:
+        least, most = bound_rows(self._core, self._core.root, rows, budget, self._deadline, node)
         lower[rows.elements, 0] = np.maximum(lower[rows.elements, 0], least)
         upper[rows.elements, 0] = np.minimum(upper[rows.elements, 0], most)
 

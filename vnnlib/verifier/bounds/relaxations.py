@@ -15,6 +15,7 @@ import numpy as np
 from vnnkit.verifier.network.activations import RELU, Activation
 from vnnkit.verifier.network.rounding import Array
 
+SLOPE_RAMP = 1000
 _ENVELOPE_SAMPLES = np.array([0.001, *np.linspace(0, 1, 13)[1:-1], 0.999])
 
 
@@ -50,7 +51,10 @@ class ReluLines:
         self._intercept = np.where(self._is_unstable, -lower * self._chord, 0)
         # A fixed sign is the constraint `sign * z <= 0`.
         self._sign = np.where(self._is_unstable, 0, 1 - 2 * self._chord)
-        self.start = (self._is_unstable & (upper > -lower)).astype(lower.dtype)
+        # The slope that leaves the smaller area is 0 or 1. A steep ramp joins them, so that a checker whose bounds
+        # differ by a rounding arrives at the same slope.
+        ramp = np.clip(SLOPE_RAMP * (upper + lower) / (upper - lower) - 1, 0, 1)
+        self.start = np.where(self._is_unstable, ramp, 0).astype(lower.dtype)
         self.least = 0.0
         self.most = 1.0 if self._all_unstable else np.where(self._is_unstable, 1, np.inf).astype(lower.dtype)
 

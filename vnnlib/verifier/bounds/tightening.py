@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vnnkit.verifier.bounds.core import Core, Regions
+from vnnkit.verifier.bounds.core import Core, Layer, Regions
 from vnnkit.verifier.bounds.dual import Dual, DualPoint
+from vnnkit.verifier.bounds.lemmas import shortened
 from vnnkit.verifier.bounds.splitting import Batch, Splitter
+from vnnkit.verifier.network.graph import Unary
 from vnnkit.verifier.network.rounding import Array, widened
 from vnnkit.verifier.problem import Deadline
 from vnnkit.verifier.search.frontier import Frontier
 from vnnkit.verifier.threads import pieces, spread
+from vnnkit.verifier.tree import UNRECORDED, Tree
 
 _STEPS_AFTER_SPLIT = 3
 _MOST_ROWS, _MOST_LEAF_CELLS = 96, 5_000_000
@@ -71,21 +74,40 @@ def _rows_of(core: Core, neurons: Array, prefix: Core) -> Rows:
 
 
 def bound_rows(
-    core: Core, regions: Regions, rows: Rows, budget: TighteningBudget, deadline: Deadline, kinked: bool = False
+    core: Core, regions: Regions, rows: Rows, budget: TighteningBudget, deadline: Deadline, node: Unary | None = None
 ) -> tuple[Array, Array]:
     """Proved lower and upper bounds, with one region for all rows or one for each. Rounds need the core's root.
 
-    If the rows are `kinked` at zero, one that is shown not to cross it needs no more work.
+    If the rows enter a `node` at the root, their proofs become the core's lemmas. And if that has a kink at zero, a row
+    that is shown not to cross it needs no more work.
     """
     count = len(rows.bias)
     objective = np.concatenate([rows.matrix, -rows.matrix], axis=1)
     shifts = np.concatenate([rows.bias - rows.slack, -(rows.bias + rows.slack)])
     dual = Dual(core, regions.take(np.tile(np.arange(count), 2)), objective)
     point = dual.ascend(budget.steps, 0.5, deadline)
-    least = dual.proved(point) + shifts
+    lemmas = core.lemmas if node is not None and core.neurons else None
+    trees = [Tree.start(lemmas is not None) for _ in shifts]
+    least = _proved(dual, point, trees) + shifts
     if budget.rounds and core.neurons:
-        least = _BoundSearches(core, objective, shifts, dual, point, least).run(budget.widths(), kinked, deadline)
+        kinked = node is not None and node.activation.cut is not None
+        least = _BoundSearches(core, objective, shifts, dual, point, least, trees).run(
+            budget.widths(), kinked, deadline
+        )
+    if lemmas is not None and node is not None:
+        for tree in trees:
+            tree.note(layers=core.layers)
+        lemmas.offer(node, rows.elements, least, trees)
     return widened(least[:count], -least[count:], np.zeros(1))
+
+
+def _proved(dual: Dual, point: DualPoint, trees: Sequence[Tree]) -> Array:
+    """The bound of each region. Its tree, if recorded, gets the multipliers."""
+    if trees and trees[0].is_recorded:
+        point = point._replace(multipliers=shortened(point.multipliers))
+        for tree, multipliers in zip(trees, point.multipliers.T, strict=True):
+            tree.close("bound", multipliers=multipliers.copy())
+    return dual.proved(point)
 
 
 def tighten_root(core: Core, chosen: Array, budget: TighteningBudget, deadline: Deadline) -> None:
@@ -93,8 +115,9 @@ def tighten_root(core: Core, chosen: Array, budget: TighteningBudget, deadline: 
     lower, upper = core.root.row_lower[:, 0], core.root.row_upper[:, 0]
     for layer, prefix in zip(core.layers[1:], core.prefixes[1:], strict=True):
 
-        def tighten(neurons: Array, prefix: Core = prefix, kinked: bool = layer.activation.cut is not None) -> None:
-            least, most = bound_rows(prefix, prefix.root, _rows_of(core, neurons, prefix), budget, deadline, kinked)
+        def tighten(neurons: Array, prefix: Core = prefix, layer: Layer = layer) -> None:
+            rows = _rows_of(core, neurons, prefix)._replace(elements=layer.neurons[neurons - layer.span.start])
+            least, most = bound_rows(prefix, prefix.root, rows, budget, deadline, layer.node)
             lower[neurons], upper[neurons] = np.maximum(lower[neurons], least), np.minimum(upper[neurons], most)
 
         neurons = layer.span.start + np.flatnonzero(chosen[layer.span])
@@ -129,18 +152,30 @@ class _OpenLeaf(NamedTuple):
     row_lower: Array
     row_upper: Array
     parameters: Array
+    tree: Tree
 
 
 class _BoundSearches:
     """One branch and bound search for each objective. They advance together, so that a round is one batch."""
 
-    def __init__(self, core: Core, objective: Array, shifts: Array, dual: Dual, point: DualPoint, least: Array) -> None:
+    def __init__(
+        self,
+        core: Core,
+        objective: Array,
+        shifts: Array,
+        dual: Dual,
+        point: DualPoint,
+        least: Array,
+        trees: Sequence[Tree],
+    ) -> None:
         self._core, self._objective, self._shifts, self._splitter = core, objective, shifts, Splitter(core)
         self._frontiers = [Frontier[_OpenLeaf](lambda leaf: leaf.bound) for _ in least]
         self._least_unsplittable = np.full(len(least), np.inf)
-        self._add_leaves(np.arange(len(least)), core.root, dual, point, least)
+        self._add_leaves(np.arange(len(least)), core.root, dual, point, least, trees)
 
-    def _add_leaves(self, objectives: Array, regions: Regions, dual: Dual, point: DualPoint, bounds: Array) -> None:
+    def _add_leaves(
+        self, objectives: Array, regions: Regions, dual: Dual, point: DualPoint, bounds: Array, trees: Sequence[Tree]
+    ) -> None:
         scores = self._splitter.scores(dual, point, regions)
         can_split = scores.max(axis=0) > 0
         np.minimum.at(self._least_unsplittable, objectives[~can_split], bounds[~can_split])
@@ -148,7 +183,9 @@ class _BoundSearches:
         lower, upper, parameters = (np.ascontiguousarray(each.T) for each in arrays)
         neurons = scores.argmax(axis=0)
         for at in np.flatnonzero(can_split).tolist():
-            leaf = _OpenLeaf(float(bounds[at]), objectives[at], neurons[at], lower[at], upper[at], parameters[at])
+            leaf = _OpenLeaf(
+                float(bounds[at]), objectives[at], neurons[at], lower[at], upper[at], parameters[at], trees[at]
+            )
             self._frontiers[leaf.objective].extend([leaf])
 
     def _bounds(self) -> Array:
@@ -173,11 +210,23 @@ class _BoundSearches:
         return self._bounds()
 
     def _split(self, leaves: list[_OpenLeaf], deadline: Deadline) -> None:
-        bounds, objectives, neurons, *arrays = map(np.array, zip(*leaves, strict=True))
+        *fields, trees = zip(*leaves, strict=True)
+        bounds, objectives, neurons, *arrays = map(np.array, fields)
         lower, upper, parameters = (np.ascontiguousarray(each.T) for each in arrays)
         parents = Batch(self._core.root._replace(row_lower=lower, row_upper=upper), parameters, bounds)
         halves, objectives = self._splitter.halves(parents, neurons), np.tile(objectives, 2)
         dual = Dual(self._core, halves.regions, self._objective.take(objectives, axis=1))
         point = dual.ascend(_STEPS_AFTER_SPLIT, 0.3, deadline, inherited=halves.parameters)
-        bounds = np.fmax(dual.proved(point) + self._shifts[objectives], halves.bound)
-        self._add_leaves(objectives, halves.regions, dual, point, bounds)
+        branches = [UNRECORDED] * len(objectives)
+        if trees[0].is_recorded:
+            splits = self._splitter.splits(halves.regions, neurons)
+            pairs = [tree.divide(split) for tree, split in zip(trees, splits, strict=True)]
+            branches = [pair[side] for side in (0, 1) for pair in pairs]
+        bounds = _proved(dual, point, branches) + self._shifts[objectives]
+        if trees[0].is_recorded:
+            # A half that gained nothing keeps its parent's bound, and so its multipliers.
+            for column in np.flatnonzero(~(bounds >= halves.bound)).tolist():
+                branches[column].note(**trees[column % len(trees)].hints)
+            for tree in trees:
+                del tree.hints["multipliers"]
+        self._add_leaves(objectives, halves.regions, dual, point, np.fmax(bounds, halves.bound), branches)

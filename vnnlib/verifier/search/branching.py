@@ -104,6 +104,7 @@ class Branching:
             regions = Regions(*(np.broadcast_to(side, (len(side), len(cases))) for side in regions))
         defaults = np.full(regions.row_lower.shape, np.nan, np.float32)
         tree = Tree.start(self._context.records)
+        tree.note(tightens=self._tightens, **self._core.legend())
         roots = np.array(tree.divide(CaseSplit(list(cases[:, None])), len(cases)), object)
         self._frontier.extend([_Parts(Batch(regions, defaults, np.full(len(cases), -np.inf)), roots, cases)])
         return branch_and_bound(self._frontier, self._expand, self._context, Proved(cases, tree), self._is_too_slow)
@@ -128,7 +129,8 @@ class Branching:
         is_refuted = (bound > 0) | regions.empty()
         if self._context.records:
             for column in np.flatnonzero(is_refuted):
-                parts.nodes[column].close("bound", multipliers=point.multipliers[:, column].copy())
+                method = "bound" if bound[column] > 0 else "one pass"
+                parts.nodes[column].close(method, multipliers=point.multipliers[:, column].copy())
         if is_refuted.all():
             return Expansion()
         left = np.flatnonzero(~is_refuted)

@@ -20,6 +20,7 @@ from vnnkit.verifier.search.attack import attack
 from vnnkit.verifier.search.branching import Branching
 from vnnkit.verifier.search.frontier import BUDGET_SPENT
 from vnnkit.verifier.threads import pieces, spread
+from vnnkit.verifier.tree import CaseSplit, Tree
 
 _BATCH_CELLS = 1_000_000
 _LEVELS = [TighteningBudget(steps, rounds) for steps, rounds in [(4, 0), (5, 4), (5, 10), (5, 24), (5, 48)]]
@@ -42,18 +43,28 @@ class Bounded(NamedTuple):
 def bound_cases(problem: Problem, core: Core, steps: int, context: SearchContext) -> Bounded:
     """Bound every case without a split, after that many steps of gradient ascent."""
 
+    trees = [Tree.start(context.records) for _ in problem.cases]
+
     def bound(piece: slice) -> Array:
         regions = core.regions(problem.take(piece))
         dual = Dual(core, regions)
         point = dual.ascend(steps, 0.5, context, goal=0)
-        return np.where(regions.empty(), np.inf, dual.proved(point))
+        bounds = dual.proved(point)
+        if context.records:
+            for column in np.flatnonzero(bounds > 0).tolist():
+                trees[piece.start + column].close("bound", multipliers=point.multipliers[:, column].copy())
+        return np.where(regions.empty(), np.inf, bounds)
 
     batches = pieces(len(problem), _BATCH_CELLS // (sum(core.matrix.shape) + 1))
     bounds = np.concatenate(spread(bound, batches, context))
     is_refuted = bounds > 0
     rest, lowest = problem.take(~is_refuted), float(bounds.min())
     context.report(lowest, len(rest))
-    return Bounded(Proved.by("bound", problem.cases[is_refuted]), rest, lowest)
+    proved = Proved.by("bound", problem.cases[is_refuted])
+    if context.records:
+        closed = [trees[case] if trees[case].method else Tree(method="one pass") for case in np.flatnonzero(is_refuted)]
+        proved = Proved(proved.cases, Tree(CaseSplit(list(proved.cases[:, None])), closed, hints=core.legend()))
+    return Bounded(proved, rest, lowest)
 
 
 def search_neurons(problem: Problem, core: Core, context: SearchContext) -> Result:

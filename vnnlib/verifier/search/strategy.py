@@ -71,7 +71,7 @@ def _by_box(problem: Problem) -> Iterator[Problem]:
 
 
 def _search_group(problem: Problem, context: SearchContext, refined: int | None) -> Iterator[Result]:
-    core = reduce_graph(problem.graph, *problem.hull(), context)
+    core = reduce_graph(problem.graph, *problem.hull(), context, records=context.records)
     if core is None:
         if context.attack:
             yield attack(problem, context, nanoseconds=5e7)

@@ -1,0 +1,1 @@
+"""Certificates of `unsat`: their format, and the checker, which shares no code with the verifier."""

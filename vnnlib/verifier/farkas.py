@@ -1,0 +1,151 @@
+"""Showing, in exact arithmetic, that linear inequalities have no solution in a box (Farkas's lemma).
+
+A linear program in floats says which inequalities and which inputs matter. That leaves z3 a few unknowns, however many
+inputs there are.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import highspy
+import numpy as np
+
+from vnnkit.verifier.network.rounding import Array
+
+# Depths and coefficients are relative to each inequality's range in the box. Below this, floats cannot tell their sign.
+UNCLEAR = 1e-6
+Bound = Fraction | float
+
+
+class Inequality(NamedTuple):
+    """`sum(coefficient * input) + constant <= 0`, or `< 0` if strict."""
+
+    coefficients: Mapping[int, Fraction]
+    constant: Fraction
+    strict: bool = False
+
+
+class LeastExcess(NamedTuple):
+    """The point where the largest scaled inequality is least, that value, and the multipliers which show it.
+
+    An excess above zero means that there is no solution. `slacks` says how far each inequality lies below the excess.
+    """
+
+    point: Array
+    excess: float
+    multipliers: Array
+    slacks: Array
+
+
+def least_excess(matrix: Array, constants: Array, lower: Array, upper: Array) -> LeastExcess | None:
+    """For `matrix @ x + constants <= 0`. None if the solver fails. It only suggests: nothing here is proved."""
+    bounded = np.isfinite(upper - lower)
+    centre = np.where(bounded, (lower + upper) / 2, np.clip(0, lower, upper))
+    radius = np.where(bounded & (upper > lower), (upper - lower) / 2, 1)
+    scaled, offsets = matrix * np.where(upper > lower, radius, 0), matrix @ centre + constants
+    scales = np.abs(scaled).sum(axis=1) + np.abs(offsets)
+    scales[~(scales > 1e-300)] = 1
+    rows, offsets = np.column_stack([scaled / scales[:, None], -np.ones(len(scales))]), offsets / scales
+    if not (np.isfinite(rows).all() and np.isfinite(offsets).all()):
+        return None
+    solver, count = highspy.Highs(), len(lower)
+    solver.setOptionValue("output_flag", False)
+    solver.addVars(count + 1, np.append((lower - centre) / radius, -1), np.append((upper - centre) / radius, np.inf))
+    solver.changeColCost(count, 1)
+    for row, offset in zip(rows, offsets, strict=True):
+        used = np.flatnonzero(np.abs(row) > 1e-9).astype(np.int32)
+        solver.addRow(-np.inf, -offset, len(used), used, row[used])
+    solver.run()
+    if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        return None
+    solution = solver.getSolution()
+    values, multipliers = np.array(solution.col_value), np.maximum(-np.array(solution.row_dual), 0) / scales
+    return LeastExcess(centre + radius * values[:-1], values[-1], multipliers, -(rows @ values + offsets))
+
+
+def combination(inequalities: Sequence[Inequality], multipliers: Mapping[int, Fraction]) -> Inequality:
+    """The sum of the inequalities at those positions, each times its multiplier."""
+    coefficients, constant, strict = defaultdict[int, Fraction](Fraction), Fraction(0), False
+    for position, multiplier in multipliers.items():
+        inequality = inequalities[position]
+        constant += multiplier * inequality.constant
+        strict = strict or (inequality.strict and multiplier > 0)
+        for column, coefficient in inequality.coefficients.items():
+            coefficients[column] += multiplier * coefficient
+    return Inequality({column: value for column, value in coefficients.items() if value}, constant, strict)
+
+
+def farkas_multipliers(
+    inequalities: Sequence[Inequality], lower: Sequence[Bound], upper: Sequence[Bound], seconds: Callable[[], float]
+) -> dict[int, Fraction] | None:
+    """Positive multipliers whose `combination` holds nowhere in the box, if some are found.
+
+    A bound is a fraction, or an infinite float. The box must not be empty.
+    """
+    matrix = np.zeros((len(inequalities), len(lower)))
+    for row, inequality in zip(matrix, inequalities, strict=True):
+        row[list(inequality.coefficients)] = list(inequality.coefficients.values())
+    box = np.array(lower, float), np.array(upper, float)
+    guess = least_excess(matrix, np.array([each.constant for each in inequalities], float), *box)
+    if guess is None or guess.excess < -UNCLEAR:
+        return None
+    slopes = guess.multipliers @ matrix
+    is_clear = np.abs(slopes) > UNCLEAR * (guess.multipliers @ np.abs(matrix))
+    corner = {k: lower[k] if slopes[k] > 0 else upper[k] for k in np.flatnonzero(is_clear).tolist()}
+    corner = {k: end for k, end in corner.items() if isinstance(end, Fraction)}
+    tried: list[list[int]] = []
+    for matters in (guess.multipliers > 0, guess.slacks < UNCLEAR, np.ones(len(matrix), bool)):
+        if (rows := np.flatnonzero(matters).tolist()) in tried:
+            continue
+        tried.append(rows)
+        while (multipliers := _solve_dual(inequalities, rows, corner, lower, upper, seconds())) is not None:
+            slope_of = combination(inequalities, multipliers).coefficients
+            # Holding an input at a bound is right only if the combination is least there.
+            wrong = [k for k in corner.keys() & slope_of if corner[k] != (lower[k] if slope_of[k] > 0 else upper[k])]
+            if not wrong:
+                return multipliers
+            for column in wrong:
+                del corner[column]
+    return None
+
+
+def _solve_dual(
+    inequalities: Sequence[Inequality],
+    rows: Sequence[int],
+    corner: Mapping[int, Bound],
+    lower: Sequence[Bound],
+    upper: Sequence[Bound],
+    seconds: float,
+) -> dict[int, Fraction] | None:
+    """Multipliers of these rows that refute the part of the box where some inputs are held at the `corner`."""
+    import z3
+
+    from vnnkit.query.analysis.smt import Smt
+
+    smt = Smt()
+    unknowns = {row: smt.unknown(f"y{row}", False) for row in rows}
+    facts = [unknown >= 0 for unknown in unknowns.values()]
+    least, slopes = [smt.number(0)], defaultdict[int, list[Any]](list)
+    for row, unknown in unknowns.items():
+        constant = inequalities[row].constant
+        for column, coefficient in inequalities[row].coefficients.items():
+            if column in corner:
+                constant += coefficient * Fraction(corner[column])
+            else:
+                slopes[column].append(smt.number(coefficient) * unknown)
+        least.append(smt.number(constant) * unknown)
+    for column, parts in slopes.items():
+        # The slope is what rises minus what falls, and neither may run towards an infinite bound.
+        rising, falling = (smt.unknown(f"{name}{column}", False) for name in "rf")
+        facts.append(z3.Sum(parts) == rising - falling)
+        for part, end in ((rising, lower[column]), (falling, -upper[column])):
+            facts.append(part >= 0 if isinstance(end, Fraction) else part == 0)
+            least += [smt.number(end) * part] if isinstance(end, Fraction) else []
+    strict = [unknown for row, unknown in unknowns.items() if inequalities[row].strict]
+    is_refuted, model = smt.solve([*facts, z3.Sum(least) >= 0, z3.Sum([*least, *strict]) == 1], seconds)
+    if not is_refuted:
+        return None
+    values = {row: Smt.value(model, unknown) for row, unknown in unknowns.items()}
+    return {row: value for row, value in values.items() if value}

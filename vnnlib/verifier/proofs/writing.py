@@ -1,0 +1,208 @@
+"""From an `unsat` to its certificate.
+
+The hints that the search recorded are tried first. Where the verifier read the networks in another way than the
+checker, or took a path that leaves no hints, the search is run again on the checker's own reading.
+"""
+
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from vnnkit.certificate.check import Checker, InvalidError
+from vnnkit.certificate.format import Certificate, MalformedError, check_structure, encode
+from vnnkit.certificate.network import FUNCTIONS, UncoveredError
+from vnnkit.instance import Instance
+from vnnkit.query.analysis.region import implied_box
+from vnnkit.verifier.control import Control
+from vnnkit.verifier.network.rounding import Array
+from vnnkit.verifier.problem import Problem, Subdomain
+from vnnkit.verifier.proofs.draft import NoCertificateError
+from vnnkit.verifier.proofs.finishing import finish
+from vnnkit.verifier.proofs.graph import EngineView
+from vnnkit.verifier.proofs.matching import identity, match
+from vnnkit.verifier.proofs.outline import Disjunctions, Outline
+from vnnkit.verifier.proofs.replay import Replay, trees_by_case
+from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Refutation, Result
+from vnnkit.verifier.search.strategy import search
+from vnnkit.witness.certificates import statement_of
+
+_MOST_ALTERNATIVES, _FEW_ALTERNATIVES = 20_000, 16
+_MOST_ROUNDS = 3
+# Seconds of processor time, and multiples of the search's: for checking a literal replay, and for all the writing.
+_SPOT_CHECK, _ALLOWANCE = (0.1, 0.1), (60.0, 10.0)
+_CLEAR_MARGIN = 1e-9
+
+
+class _EnoughError(Exception):
+    """A spot check has had its time."""
+
+
+def certificate_for(instance: Instance, refutation: Refutation, control: Control, search_seconds: float) -> bytes:
+    """Raises NoCertificateError, or StoppedError once time is up. `search_seconds` is processor time."""
+    try:
+        with np.errstate(all="ignore"), ThreadPoolExecutor(control.jobs) as pool:
+            writer = _Writer(instance, control, search_seconds, pool)
+            try:
+                certificate = writer.from_record(refutation) if control.refined is None else None
+            except NoCertificateError:
+                certificate = None
+            return encode(certificate or writer.from_new_search())
+    except UncoveredError as uncovered:
+        raise NoCertificateError(f"the checker does not cover {uncovered}") from None
+
+
+class _Writer:
+    def __init__(self, instance: Instance, control: Control, search_seconds: float, pool: ThreadPoolExecutor) -> None:
+        self._instance, self._control, self._pool = instance, control, pool
+        self._spot_check, allowance = (fixed + share * search_seconds for fixed, share in (_SPOT_CHECK, _ALLOWANCE))
+        self._give_up_at = time.process_time() + allowance
+        self._statement = statement_of(instance)
+        self._disjunctions, self._view = Disjunctions(self._statement), EngineView(self._statement.network)
+        self._every = set(range(1, len(self._statement.parent)))
+        self._most = max(_MOST_ALTERNATIVES, len(self._statement.disjunction_of))
+
+    def _seconds_left(self) -> float:
+        self._control.check()
+        if (left := self._give_up_at - time.process_time()) < 0:
+            raise NoCertificateError("a proof in the checker's terms would take far longer than the search did")
+        return min(left, self._control.seconds_left())
+
+    def from_record(self, refutation: Refutation) -> Certificate | None:
+        if self._disjunctions.alternatives(self._every) > self._most or "lowered" not in refutation.tree.hints:
+            return None
+        outline = Outline(self._disjunctions, self._every, self._view)
+        found = {
+            case: (tree, notes) for case, tree, notes in trees_by_case(refutation.tree, refutation.proof.cases, {})
+        }
+        problems = {id(notes["problem"]): notes["problem"] for _, notes in found.values() if "problem" in notes}
+        missing, is_literal = set(np.flatnonzero(outline.is_possible()).tolist()), True
+        for problem in problems.values():
+            if (matched := match(problem, refutation.tree.hints["lowered"].inputs, outline)) is None:
+                return None
+            replay = Replay(outline, matched)
+            for case in sorted(missing & matched.searched_case_of.keys()):
+                if not replay.add_case(case, *found[matched.searched_case_of[case]]):
+                    return None
+                missing.remove(case)
+            is_literal &= replay.is_literal and outline.is_plain() and self._has_plain_activations()
+        return None if missing else self._completed(outline, is_literal)
+
+    def _has_plain_activations(self) -> bool:
+        """An activation that is made of ReLUs may have other intervals in the verifier than in the checker."""
+        plain = {
+            (name, node.output[0], 0)
+            for name, model in self._instance.models.items()
+            for node in model.proto.graph.node
+            if node.op_type in FUNCTIONS
+        }
+        return self._statement.network.named.keys() <= plain
+
+    def from_new_search(self) -> Certificate:
+        """Of too many disjunctions, only those are split that some point turns out to break."""
+        chosen = set(self._every)
+        if self._disjunctions.alternatives(chosen) > self._most:
+            chosen = set()
+            for disjunction in np.flatnonzero(self._disjunctions.bounds_inputs)[1:].tolist():
+                wider = chosen | self._disjunctions.with_enclosing(disjunction)
+                chosen = wider if not chosen or self._disjunctions.alternatives(wider) <= _FEW_ALTERNATIVES else chosen
+        while self._disjunctions.alternatives(chosen) <= self._most:
+            outline = Outline(self._disjunctions, chosen, self._view, self._implied_box())
+            context = _Context(self._control, self._seconds_left, self._disjunctions, chosen, self._view)
+            replay = Replay(outline, identity(outline))
+            for problem in outline.problems():
+                result = search(problem, context.on(problem))
+                if not isinstance(result, Proved):
+                    break
+                for case, tree, notes in trees_by_case(result.tree, result.cases, {}):
+                    replay.add_case(case, tree, notes)
+            else:
+                return self._completed(outline, is_literal=False)
+            if isinstance(result, Open):
+                raise NoCertificateError(result.reason)
+            if result.evidence is None:
+                raise NoCertificateError("in the checker's reading of the model, the query seems to have a solution")
+            chosen |= self._disjunctions.with_enclosing(result.evidence)
+        raise NoCertificateError("the proof would need too many alternatives")
+
+    def _implied_box(self) -> tuple[Array, Array] | None:
+        lower, upper = (side[: self._statement.network.inputs, 0] for side in self._statement.root())
+        if np.isfinite(upper - lower).all() or self._disjunctions.bounds_inputs[1:].any():
+            return None
+        return implied_box(self._instance.query, lower, upper)
+
+    def _completed(self, outline: Outline, is_literal: bool) -> Certificate:
+        """Check the draft, and close what stays open. A literal replay gets only a spot check."""
+        draft, started = outline.draft, time.process_time()
+
+        def tick(_: int) -> None:
+            self._seconds_left()
+            if is_literal and not leaves and time.process_time() > started + self._spot_check:
+                raise _EnoughError
+
+        for _ in range(_MOST_ROUNDS):
+            (certificate, numbers), leaves = draft.finished(), []
+            try:
+                check_structure(certificate)
+                for leaf in Checker(self._statement, certificate, self._pool, tick).open_leaves():
+                    leaves.append(leaf)
+                    finish(draft, self._disjunctions, int(numbers[leaf.node]), leaf.region, self._seconds_left)
+            except _EnoughError:
+                return certificate
+            except (InvalidError, MalformedError) as fault:
+                raise NoCertificateError(f"the checker would not take it: {fault}") from None
+            if not leaves:
+                return certificate
+            is_literal = False
+        raise NoCertificateError("the checker would not confirm it")
+
+
+class _Context:
+    """The `SearchContext` of a new search. It finds a disjunction that must be split too, or None for a solution."""
+
+    records = True
+
+    def __init__(
+        self,
+        control: Control,
+        seconds_left: Callable[[], float],
+        disjunctions: Disjunctions,
+        chosen: Collection[int],
+        view: EngineView,
+    ) -> None:
+        self._seconds_left, self._disjunctions = seconds_left, disjunctions
+        self.jobs, self.notify = control.jobs, control.notify
+        statement = disjunctions.statement
+        self._unsplit = np.setdiff1d(np.arange(1, len(statement.parent)), list(chosen))
+        self.attack = bool(len(self._unsplit))
+        self._atoms = view.graph([{k: float(v) for k, v in atom.terms.items()} for atom in statement.atoms])
+
+    def on(self, problem: Problem) -> "_Context":
+        self._cases = problem.cases
+        return self
+
+    def check(self) -> None:
+        self._seconds_left()
+
+    def report(self, bound: float, parts: int) -> None:
+        pass
+
+    def offer(self, points: Array) -> Found | Open:
+        statement = self._disjunctions.statement
+        sums = self._atoms.evaluate(points[:, :1].astype(float))[self._atoms.output][:, 0]
+        values = sums + statement.constants
+        # A point may lie on the edge of its box, and on an equality, but a tie elsewhere is no clear solution.
+        margins = _CLEAR_MARGIN * (np.abs(sums) + np.abs(statement.constants) + 1)
+        is_lenient = np.isin(np.arange(len(values)), statement.box_atoms) | (statement.lengths == 0)
+        is_outside, misses = self._disjunctions.failing(np.where(is_lenient, values - margins, values + margins))
+        broken = self._unsplit[misses[self._unsplit] > 0]
+        if is_outside or ((misses[1:][statement.parent[1:] == 0] > 0).any() and not len(broken)):
+            return NOTHING_FOUND
+        if not (misses[1:][statement.parent[1:] == 0] > 0).any():
+            return Found(None)
+        return Found(int(broken[misses[broken].argmax()]))
+
+    def settle(self, subdomain: Subdomain) -> Result:
+        """The leaf is closed later, when the checker has found it open."""
+        return Proved.by("z3", self._cases)
