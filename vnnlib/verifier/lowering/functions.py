@@ -21,9 +21,9 @@ def _approximate(activation: Activation, absolute: float = ALLOWANCE) -> Lower:
 
 def _sign(call: Call) -> View:
     """As two steps, so that the search can split off zero from either side."""
-    build = call.build
-    positive = build.activate(STEP, call[0])
-    negative = build.activate(STEP, build.combine((-1, call[0])))
+    build, operand = call.build, call.build.variable(call[0])
+    positive = build.activate(STEP, operand)
+    negative = build.activate(STEP, build.combine((-1, operand)))
     return build.combine((1, positive), (-1, negative))
 
 
