@@ -4,7 +4,7 @@ It visits only the nodes that the wanted tensors depend on. What depends on no i
 past a node that cannot be handled, so that all such nodes are named at once and none is skipped.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Generic, NamedTuple, TypeVar
@@ -40,13 +40,14 @@ class Walked(Generic[V]):
 def walk(
     model: Model,
     examples: Mapping[str, Array],
-    inputs: Mapping[str, V],
+    inputs: Mapping[str, V | Array],
     wanted: Sequence[str],
     translate: Callable[[NodeCall[V]], V | Array | list[V | Array]],
     stand_in: Callable[[str, tuple[int, ...]], V],
 ) -> Walked[V]:
     """`examples` come from `model.trace`. An input that is not in `inputs` is a constant, with its example's value.
 
+    `inputs` may also hold tensors that are already translated, and the walk stops there.
     `translate` gives the results of a node that has a varying operand, or raises `UnsupportedError`. Then
     `stand_in(name, shape)` makes up those results, so that the walk can go on.
     """
@@ -54,7 +55,7 @@ def walk(
     values: dict[str, V | Array] = {name: examples[name] for name in given if name in examples}
     values.update(inputs)
     refusals = []
-    for node in needed_nodes(model, wanted):
+    for node in needed_nodes(model, wanted, inputs):
         try:
             results = _results(node, model, values, examples, translate)
         except UnsupportedError as fault:
@@ -86,10 +87,10 @@ def _results(
     return results if isinstance(results, list) else [results]
 
 
-def needed_nodes(model: Model, wanted: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes that these tensors depend on, each after its operands."""
+def needed_nodes(model: Model, wanted: Sequence[str], known: Container[str] = ()) -> list[onnx.NodeProto]:
+    """The nodes that these tensors depend on, each after its operands. `known` tensors need no node."""
     nodes = model.proto.graph.node
-    writers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
+    writers = {name: place for place, node in enumerate(nodes) for name in node.output if name and name not in known}
     before: dict[int, list[int]] = {}
     stack = [writers[name] for name in wanted if name in writers]
     while stack:

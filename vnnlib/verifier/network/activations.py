@@ -179,6 +179,7 @@ def _staircase(name: str, value: Callable[[Array], Array], jump: float) -> Activ
 FLOOR = _staircase("Floor", np.floor, 1.0)
 CEIL = _staircase("Ceil", np.ceil, 0.0)
 ROUND = _staircase("Round", np.rint, 0.5)
+STAIRCASES = (TRUNCATE, FLOOR, CEIL, ROUND)
 
 
 def _wave(name: str, value: Callable[[Array], Array], derivative: Callable[[Array], Array], rise: float) -> Activation:
@@ -292,3 +293,25 @@ ARCTAN = Activation(
 )
 SINH = Activation("Sinh", np.sinh, np.cosh, lambda slope, *_: _both_signs(np.arccosh(slope)))
 COSH = Activation("Cosh", np.cosh, np.sinh, lambda slope, *_: [np.arcsinh(slope)], (1, np.inf))
+
+
+class Lookup(Activation):
+    """An entry of a table."""
+
+
+def lookup(table: Array) -> Lookup:
+    """The entry at the nearest position. An interval that meets several positions may give any entry."""
+    spread = float(np.ptp(table))
+
+    def position(z: Array) -> Array:
+        return np.clip(np.rint(np.nan_to_num(z)), 0, len(table) - 1).astype(int)
+
+    def error(lower: Array, upper: Array) -> Array:
+        is_one_entry = (position(lower) == position(upper)) & (lower <= upper)
+        return np.where(is_one_entry, 0, spread).astype(lower.dtype)
+
+    def value(z: Array) -> Array:
+        return np.asarray(table[position(z)], z.dtype)
+
+    extent = float(table.min()), float(table.max())
+    return Lookup("Lookup", value, np.zeros_like, lambda *_: [], extent, rounds=False, error=error)

@@ -1,0 +1,161 @@
+"""Inputs that matter only through a rounding to integers, split into their finitely many values.
+
+The network is constant in such an input between two jumps of its rounding. So one point stands for that whole cell,
+and what is proved at the point is proved on the cell.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from vnnkit.verifier.network.activations import STAIRCASES, Lookup
+from vnnkit.verifier.network.cone import cone_of
+from vnnkit.verifier.network.graph import SILENT, Affine, Graph, Node, Unary, ancestors
+from vnnkit.verifier.network.rounding import Array
+from vnnkit.verifier.problem import Problem, SearchContext, Subdomain, varies
+from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Result, combine
+from vnnkit.verifier.threads import pieces, spread
+
+# Where other inputs vary too, each cell needs a search of its own.
+_MOST_POINTS, _MOST_BOXES = 2**17, 256
+_MOST_ENTRIES, _BATCH_ENTRIES = 20_000_000, 2_000_000
+_LARGEST_INPUT = 2.0**50
+
+Search = Callable[[Problem, SearchContext], Result]
+
+
+def has_roundings(graph: Graph) -> bool:
+    return bool(_roundings(graph))
+
+
+def search_cells(problem: Problem, context: SearchContext, search: Search) -> Result:
+    """For a problem with one box. `search` gets the cells that intervals leave open, one at a time."""
+    cells = _cells(problem) if problem.ball is None else None
+    if cells is None:
+        return NOTHING_FOUND
+    result = combine(cells.cases, _results(cells, _WithoutTies(context), search))
+    if isinstance(result, Proved):
+        return Proved.by("cells", problem.cases)
+    return result if isinstance(result, Found) else NOTHING_FOUND
+
+
+class _WithoutTies:
+    """The exact solver knows the query's own limits on an input, which a point that stands for a cell may break."""
+
+    def __init__(self, context: SearchContext) -> None:
+        self.jobs, self.attack, self.records = context.jobs, context.attack, False
+        self.check, self.offer, self.report, self.notify = context.check, context.offer, context.report, context.notify
+
+    def settle(self, subdomain: Subdomain) -> Result:
+        return Open("a tie within a cell")
+
+
+def _results(cells: Problem, context: SearchContext, search: Search) -> Iterator[Result]:
+    graph, boxes = cells.graph, cells.lower.shape[1]
+    batches = pieces(boxes, _BATCH_ENTRIES // graph.width + 1)
+    cases = cells.cases.reshape(boxes, -1)
+
+    # A cell's own point is no sample: it is the open branch of the proof, and is tried without the attack too.
+    for batch in batches:
+        context.check()
+        points = np.clip(np.nan_to_num((cells.lower[:, batch] + cells.upper[:, batch]) / 2), -1e30, 1e30)
+        outputs = graph.evaluate(points.astype(np.float32))[graph.output]
+        solves = (outputs[..., None] <= cells.limits[:, cases[batch]]).all(axis=0).any(axis=1)
+        yield context.offer(points[:, solves][:, :4])
+
+    def refuted(batch: slice) -> Array:
+        least = graph.ranges(cells.lower[:, batch], cells.upper[:, batch])[graph.output].lower
+        return np.asarray((least[..., None] > cells.limits[:, cases[batch]]).any(axis=0))
+
+    is_refuted = np.concatenate(spread(refuted, batches, context))
+    yield Proved.by("intervals", cases[is_refuted])
+    for own, done in zip(cases, is_refuted, strict=True):
+        if not done.all():
+            yield search(cells.take(own[~done]), context)
+
+
+def _cells(problem: Problem) -> Problem | None:
+    """A box for each cell, and each case in each box, numbered from 0. None if there are no cells, or too many."""
+    graph, lower, upper = problem.graph, problem.lower[:, 0], problem.upper[:, 0]
+    roundings, is_free = _roundings(graph), varies(lower, upper)
+    inputs = np.flatnonzero(is_free & _read(graph, ()) & ~_read(graph, roundings))
+    is_alone = not (is_free & _read(graph, roundings)).any()
+    if not len(inputs) or not (np.maximum(-lower, upper)[inputs] < _LARGEST_INPUT).all():
+        return None
+    if np.prod(np.ceil(upper - lower)[inputs]) > _MOST_POINTS:
+        return None
+    choices = [_representatives(lower[at], upper[at], roundings) for at in inputs]
+    if math.prod(map(len, choices)) > _MOST_POINTS or len(inputs) > 32:
+        return None
+    points = np.array([grid.ravel() for grid in np.meshgrid(*choices, indexing="ij")])
+    points = points[:, _distinct(problem, inputs, points)]
+    count, cases = points.shape[1], len(problem)
+    if count * max(len(lower), problem.limits.size) > _MOST_ENTRIES or (count > _MOST_BOXES and not is_alone):
+        return None
+    lowers, uppers = problem.lower.repeat(count, axis=1), problem.upper.repeat(count, axis=1)
+    lowers[inputs] = uppers[inputs] = points
+    box_of, limits = np.arange(count).repeat(cases), np.tile(problem.limits, count)
+    return replace(problem, lower=lowers, upper=uppers, box_of=box_of, limits=limits, cases=np.arange(count * cases))
+
+
+def _roundings(graph: Graph) -> list[Unary]:
+    """The staircases whose operands are plain copies of inputs."""
+
+    def copies(node: Node) -> bool:
+        return node is graph.input or (isinstance(node, Affine) and node.noise == SILENT and bool(node.copies.all()))
+
+    stairs = (node for node in graph.nodes if isinstance(node, Unary) and node.activation in STAIRCASES)
+    return [node for node in stairs if node.noise == SILENT and all(map(copies, ancestors([node.source])))]
+
+
+def _read(graph: Graph, barriers: Collection[Node]) -> Array:
+    """Which inputs the output depends on by a path that passes none of the barriers."""
+    read = {graph.output: np.ones(graph.output.size, bool)}
+    for node in reversed(graph.nodes):
+        if node in barriers or node not in read:
+            continue
+        if isinstance(node, Affine):
+            # Zeros and ones, so that no product underflows.
+            patterns = [operator.converted(lambda weights: (weights != 0).astype(float)) for _, operator in node.terms]
+            masks = [pattern.backward(read[node][:, None].astype(float))[:, 0] != 0 for pattern in patterns]
+        else:
+            masks = [read[node]] * len(node.sources)
+        for source, mask in zip(node.sources, masks, strict=True):
+            read[source] = read.get(source, False) | mask
+    return read.get(graph.input, np.zeros(graph.input.size, bool))
+
+
+def _representatives(lower: float, upper: float, roundings: list[Unary]) -> Array:
+    """One point for each way in which the roundings of an interval's points, and of their negatives, can come out.
+
+    Every jump lies at a multiple of one half. Points between the jumps come first, since floats hold them safely.
+    """
+    jumps = np.arange(math.ceil(2 * lower), math.floor(2 * upper) + 1) / 2
+    ends = np.unique([lower, *jumps, upper])
+    points = np.concatenate([(ends[:-1] + ends[1:]) / 2, ends])
+    functions = {node.activation.value for node in roundings}
+    outcomes = np.array([function(sign * points) + 0.0 for function in functions for sign in (1, -1)])
+    return np.asarray(points[np.unique(outcomes, axis=1, return_index=True)[1]])
+
+
+def _distinct(problem: Problem, inputs: Array, points: Array) -> Array | slice:
+    """Where these inputs matter only through tables, one point for each combination of the tables' entries."""
+    graph = problem.graph
+    tables = [node for node in graph.nodes if isinstance(node, Unary) and isinstance(node.activation, Lookup)]
+    if not tables or _read(graph, tables)[inputs].any():
+        return slice(None)
+    entries = []
+    for table in tables:
+        cone = cone_of(graph, table, np.arange(table.size))
+        if cone.graph.width * points.shape[1] > _MOST_ENTRIES:
+            return slice(None)
+        _, needed = cone.origins[cone.graph.input]
+        lower, upper = (side[needed].repeat(points.shape[1], axis=1) for side in (problem.lower, problem.upper))
+        lower[np.isin(needed, inputs)] = upper[np.isin(needed, inputs)] = points[np.isin(inputs, needed)]
+        found = cone.graph.ranges(lower, upper)[cone.graph.output]
+        if not (found.lower == found.upper).all():
+            return slice(None)
+        entries.append(found.lower)
+    return np.asarray(np.unique(np.vstack(entries), axis=1, return_index=True)[1])
