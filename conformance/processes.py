@@ -15,7 +15,7 @@ import psutil
 
 from vnnkit.diagnostics import error
 
-_MARK = "VNNKIT_FAMILY"
+_MARK = "VNNKIT_PROCESS_GROUP"
 _MOST_OUTPUT, _MOST_LOG = 1 << 28, 1 << 16
 
 
@@ -31,11 +31,21 @@ class Ended:
     def complaint(self) -> str:
         if self.code is None:
             return f"did not end within {self.seconds:.0f} s"
+        how = f"was killed by signal {-self.code}" if self.code < 0 else f"exited with {self.code}"
         # An indented line only continues a message.
-        last = [line for line in self.log.decode(errors="replace").strip().splitlines() if line[:1].strip()][-1:]
-        return ": ".join(
-            [f"was killed by signal {-self.code}" if self.code < 0 else f"exited with {self.code}", *last]
-        )[:300]
+        messages = [line for line in self.log.decode(errors="replace").strip().splitlines() if line[:1].strip()]
+        return ": ".join([how, *messages[-1:]])[:300]
+
+
+def _watchdog(group: int) -> subprocess.Popen[bytes]:
+    """A shell that kills the group when its input ends, which is when we die, by whatever signal."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", f"read _; kill -s KILL -- -{group}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 class ProcessGroup:
@@ -45,6 +55,7 @@ class ProcessGroup:
         self._folder, self._mark = folder, os.urandom(8).hex()
         self._started: list[subprocess.Popen[bytes]] = []
         self._since = time.time()
+        self._lock, self._is_killed = threading.Lock(), False
 
     def __enter__(self) -> Self:
         return self
@@ -53,13 +64,17 @@ class ProcessGroup:
         self.kill()
 
     def kill(self) -> None:
-        for process in self._started:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        self._started = []
-        while sum(map(self._kill_if_ours, psutil.process_iter())):
-            time.sleep(0.01)
+        """From any thread. No program can be started afterwards."""
+        with self._lock:
+            started, self._started, self._is_killed = self._started, [], True
+            for process in started:
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+                if process.stdin is not None:
+                    process.stdin.close()
+            while started and sum(map(self._kill_if_ours, psutil.process_iter())):
+                time.sleep(0.01)
 
     def _kill_if_ours(self, process: psutil.Process) -> bool:
         with suppress(psutil.Error, OSError):
@@ -68,22 +83,30 @@ class ProcessGroup:
                 return True
         return False
 
+    def _start(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
+        with self._lock:
+            if self._is_killed:
+                raise error("tool-failure", "the run was stopped")
+            try:
+                process = subprocess.Popen(
+                    command,
+                    bufsize=0,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    cwd=self._folder,
+                    env={**os.environ, _MARK: self._mark},
+                    start_new_session=True,
+                )
+            except OSError as fault:
+                raise error("tool-failure", f"cannot start this program: {fault.strerror}", command[0]) from None
+            self._started.append(process)
+            self._started.append(_watchdog(process.pid))
+            return process
+
     def run(self, command: Sequence[str], seconds: float) -> Ended:
         started, output, log = time.monotonic(), bytearray(), bytearray()
-        try:
-            process = subprocess.Popen(
-                command,
-                bufsize=0,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=self._folder,
-                env={**os.environ, _MARK: self._mark},
-                start_new_session=True,
-            )
-        except OSError as fault:
-            raise error("tool-failure", f"cannot start this program: {fault.strerror}", command[0]) from None
-        self._started.append(process)
+        process = self._start(command)
 
         def read(stream: IO[bytes], most: int) -> None:
             with stream:

@@ -20,6 +20,21 @@ class Rule:
     departure: bool = False
 
 
+@dataclass(frozen=True)
+class ScoringRules:
+    """One year of VNN-COMP. `scoring.toml` describes the fields."""
+
+    year: int
+    right_points: int
+    wrong_points: int
+    tolerance: float
+    written_outputs: bool
+    refutations_cost: bool
+    late_is_timeout: bool
+    extended: list[str]
+    output_error: float = 0.0
+
+
 @cache
 def _table(name: str) -> dict[str, Any]:
     return tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
@@ -53,6 +68,22 @@ def versions() -> list[str]:
 
 def competition(name: str) -> float:
     return float(_table("standard")["competition"][name])
+
+
+def scoring_years() -> list[int]:
+    return sorted(map(int, _table("scoring")))
+
+
+@cache
+def scoring_rules(year: int | None = None) -> ScoringRules:
+    """By default, the newest."""
+    year = year or scoring_years()[-1]
+    return ScoringRules(year, **{name.replace("-", "_"): value for name, value in _table("scoring")[str(year)].items()})
+
+
+def witness_prefixes(benchmark: str) -> list[str]:
+    table = _table("standard")["witness-prefixes"]
+    return [prefix for word, prefixes in table.items() if word in benchmark for prefix in prefixes]
 
 
 def limit(name: str) -> int:

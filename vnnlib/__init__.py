@@ -15,7 +15,7 @@ _EXPORTS = {
     "conformance.publish": ["convert_benchmark"],
     "conformance.running.run": ["run"],
     "conformance.benchmarks.scaffold": ["new_benchmark"],
-    "conformance.running.entry": ["new_tool"],
+    "conformance.entry": ["new_tool"],
     "conformance.suite.suite": ["suite"],
     "conformance.models.compare": ["compare_models"],
     "conformance.models.convert": ["convert_model"],

@@ -1,90 +1,187 @@
-"""Finding the tools' results in a folder, and the instance that each of their rows is about."""
+"""Finding the tools' results in a folder, and accounting for each of their rows."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
-from vnnkit.conformance.benchmarks.benchmark import VERSIONS, Benchmark, Row
+from vnnkit.conformance.auditing.copies import Copies, Listing
+from vnnkit.conformance.auditing.names import plain, tool_names
+from vnnkit.conformance.benchmarks.benchmark import WITNESS_SUFFIX, Benchmark, Row
+from vnnkit.conformance.findings import grouped, some_of
+from vnnkit.conformance.running.folder import SUFFIX
+from vnnkit.conformance.running.record import first_format_witnesses, read_record
 from vnnkit.conformance.running.results import RESULTS, Result, read_results
-from vnnkit.diagnostics import Finding, VnnkitError, error
+from vnnkit.diagnostics import Finding, VnnkitError, plural
+from vnnkit.kinds import read_head
+from vnnkit.witness.answers import split_answer
+
+# The competition's runner measures each tool's start-up on these networks, under every benchmark's name.
+_START_UP_NETWORKS = ("test_nano", "test_tiny")
+FATES = ("counted", "merged", "start-up", "other-benchmark", "unmatched", "unreadable")
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A tool's answer. `version` is the copy that its row names, and `evidence` its witness or certificate."""
+
     tool: str
+    listing: Listing
+    version: str | None
     answer: str
     seconds: float
-    witness: Path
+    evidence: Path | None
 
 
-def read_field(path: Path, benchmark: Benchmark) -> tuple[dict[Row, list[Entry]], list[Finding]]:
-    """The entries for each row that has any. One tool's unreadable file is a finding, and the others still count."""
+@dataclass
+class Field:
+    """`entries` goes by benchmark, instance and tool. `fates` counts what became of all the rows in `files`."""
+
+    files: list[Path]
+    entries: dict[str, dict[Listing, dict[str, Entry]]] = field(default_factory=dict)
+    fates: Counter[str] = field(default_factory=Counter)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def read_field(path: Path, benchmarks: Iterable[Benchmark]) -> Field:
+    """A row that cannot be read or placed is a finding, and the others still count."""
+    # A tool's file for all benchmarks repeats the files below it, which come first since the witnesses are there.
     files = sorted(path.rglob(RESULTS), key=lambda file: (-len(file.parts), file)) if path.is_dir() else [path]
-    by_names: dict[tuple[str, ...], list[Row]] = {}
-    for row in benchmark.rows:
-        by_names.setdefault(_names(row), []).append(row)
-    entries: dict[Row, dict[str, Entry]] = {row: {} for row in benchmark.rows}
-    findings: list[Finding] = []
-    for file in files:
+    reader = _Reader(Field(files), {benchmark.name: Copies(benchmark) for benchmark in benchmarks})
+    groups = {file: reader.groups(file) for file in files}
+    groups = {file: by_name for file, by_name in groups.items() if by_name}
+    spellings = {file: {*map(plain, by_name), *map(plain, reader.copies)} for file, by_name in groups.items()}
+    tools = tool_names(path, spellings)
+    names: dict[str, set[str]] = defaultdict(set)
+    for file, by_name in groups.items():
+        names[tools[file]].update(by_name)
+    strangers = []
+    for file, by_name in groups.items():
+        for name, results in by_name.items():
+            copies = reader.named(name) or reader.renamed(name, results, names)
+            if copies is None:
+                strangers += [name] * len(results)
+            else:
+                reader.place(file, tools[file], copies, results)
+    found = reader.found
+    if strangers:
+        found.fates["other-benchmark"] = len(strangers)
+        message = f"{plural(len(strangers), 'row')} of other benchmarks, left out: {some_of(strangers)}"
+        found.findings.append(Finding("unmatched-result", message, str(path)))
+    if not found.entries:
+        nothing = Finding("unreadable", f"no {RESULTS} here is about the given benchmarks", str(path))
+        raise VnnkitError(*grouped([*found.findings, nothing]))
+    return found
+
+
+class _Reader:
+    def __init__(self, found: Field, copies: dict[str, Copies]) -> None:
+        self.found, self.copies = found, copies
+        self._sources: dict[tuple[str, Listing], Path] = {}
+
+    def groups(self, file: Path) -> dict[str, list[Result]]:
+        """The file's rows, by the name that they give their benchmark."""
         try:
-            results = _about(benchmark, read_results(file), by_names)
+            results, faults = read_results(file)
         except VnnkitError as fault:
-            findings += fault.findings
-            continue
-        tool, seen = _tool_of(file, [benchmark.name, *(result.benchmark for result in results[:1])]), set()
+            self.found.findings += fault.findings
+            return {}
+        self.found.findings += faults
+        self.found.fates["unreadable"] += len(faults)
+        by_name = defaultdict(list)
         for result in results:
-            rows = [row for row in _matches(result.row, by_names) if row not in seen]
-            if not rows:
-                message = "this row is no instance of the benchmark, or repeats one"
-                findings.append(Finding("unmatched-result", message, str(file), result.row.line))
-            for row in rows[:1]:
-                seen.add(row)
-                findings += result.outcome.findings
-                witness = file.parent / benchmark.witness_name(row)
-                witness = witness if witness.exists() else witness.with_suffix("")
-                # A tool's file for all benchmarks repeats the rows of the files below it.
-                entries[row].setdefault(tool, Entry(tool, result.outcome.answer, result.outcome.seconds, witness))
-    if not any(entries.values()):
-        raise (
-            VnnkitError(*findings)
-            if findings
-            else error("unreadable", f"no {RESULTS} here is about this benchmark", path)
-        )
-    return {row: [found[tool] for tool in sorted(found)] for row, found in entries.items() if found}, findings
+            if PurePosixPath(result.row.paths[0]).name.startswith(_START_UP_NETWORKS):
+                copies = self.named(result.benchmark)
+                if copies is None or not copies.listings(result):
+                    self.found.fates["start-up"] += 1
+                    continue
+            by_name[result.benchmark if result.benchmark in self.copies else plain(result.benchmark)].append(result)
+        return by_name
+
+    def named(self, name: str) -> Copies | None:
+        alike = (copies for known, copies in self.copies.items() if plain(known) == plain(name))
+        return self.copies.get(name) or next(alike, None)
+
+    def renamed(self, name: str, results: list[Result], names: dict[str, set[str]]) -> Copies | None:
+        """The benchmark whose files most of these rows name. `names` has the names that each tool uses.
+
+        Two benchmarks may share files, as in two years. They are different if any tool has results on both.
+        """
+        beside = [other for used in names.values() if name in used for other in used]
+        taken = {copies.main.name for other in beside if (copies := self.named(other))}
+        hits = {
+            known: sum(bool(copies.listings(result)) for result in results)
+            for known, copies in self.copies.items()
+            if known not in taken
+        }
+        best = max(hits, key=hits.__getitem__, default=None)
+        return self.copies[best] if best is not None and 2 * hits[best] >= len(results) else None
+
+    def place(self, file: Path, tool: str, copies: Copies, results: list[Result]) -> None:
+        evidence, seen, placed = _Evidence(file.parent, copies.main), set[Listing](), []
+        for result in results:
+            listings = [each for each in copies.listings(result) if copies.instance(each) not in seen]
+            if not listings:
+                fault = "repeats an earlier one" if copies.listings(result) else f"is no instance of {copies.main.name}"
+                self._leave_out(f"this row {fault}", file, result)
+                continue
+            entry = evidence.entry(tool, listings, result)
+            seen.add(instance := copies.instance(entry.listing))
+            placed.append((instance, entry, result))
+        sources = (self._sources.get((tool, instance), file) for instance, _, _ in placed)
+        if not all(source.is_relative_to(file.parent) for source in sources):
+            # A second run, such as on the other copy, is scored apart rather than lost.
+            tool = f"{tool} ({file.parent.name})"
+        for instance, entry, result in placed:
+            by_tool = self.found.entries.setdefault(copies.main.name, {}).setdefault(instance, {})
+            if tool not in by_tool:
+                by_tool[tool], self._sources[tool, instance] = replace(entry, tool=tool), file
+                self.found.findings += result.outcome.findings
+                self.found.fates["counted"] += 1
+            elif by_tool[tool].answer == entry.answer:
+                self.found.fates["merged"] += 1
+            else:
+                self._leave_out(f"this row contradicts {self._sources[tool, instance]}, which counts", file, result)
+
+    def _leave_out(self, message: str, file: Path, result: Result) -> None:
+        self.found.findings.append(Finding("unmatched-result", message, str(file), result.row.line))
+        self.found.fates["unmatched"] += 1
 
 
-def _names(row: Row) -> tuple[str, ...]:
-    return tuple(path.rpartition("/")[2] for path in row.paths)
+class _Evidence:
+    """The witnesses and certificates of one file's rows: beside it, or below it in `<year>_<benchmark>`."""
+
+    def __init__(self, folder: Path, benchmark: Benchmark) -> None:
+        below = [each for each in sorted(folder.iterdir()) if plain(each.name) == plain(benchmark.name)]
+        dated = [each for each in below if each.is_dir() and each.name[:4].isdigit()]
+        self._folders = [*dated, folder]
+        is_first_format = read_record(folder).get("format") == 1
+        self._first_format = first_format_witnesses(benchmark) if is_first_format else {}
+
+    def entry(self, tool: str, listings: list[Listing], result: Result) -> Entry:
+        listing, answer, evidence = listings[0], result.outcome.answer, None
+        if answer == "unsat":
+            evidence = self._first_of([listing.copy.stem(listing.row) + SUFFIX])
+        elif answer == "sat":
+            evidence = self._first_of(self._witness_names(*listing))
+            if evidence and result.version is None and len(listings) > 1:
+                version = _version_of_witness(evidence)
+                listing = next((each for each in listings if each.copy.version == version), listing)
+        return Entry(tool, listing, result.version, answer, result.outcome.seconds, evidence)
+
+    def _witness_names(self, copy: Benchmark, row: Row) -> list[str]:
+        """Ours come first, since they tell apart instances whose witnesses the scorer would confuse."""
+        ours = self._first_format.get(row) or copy.witness_name(row)
+        prefixed = f"{PurePosixPath(row.paths[-1]).parent.name}_{row.label}"
+        names = [ours, prefixed + WITNESS_SUFFIX, copy.label(row) + WITNESS_SUFFIX]
+        return [each for name in names for each in (name, name.removesuffix(".gz"))]
+
+    def _first_of(self, names: list[str]) -> Path | None:
+        paths = (folder / name for folder in self._folders for name in names)
+        return next(filter(os.path.isfile, paths), None)
 
 
-def _matches(listed: Row, by_names: dict[tuple[str, ...], list[Row]]) -> list[Row]:
-    """Results name files from wherever the tool ran, so one path ends in the other. The longest match wins."""
-    rows = [
-        row
-        for row in by_names.get(_names(listed), [])
-        if all(
-            f"/{a}".endswith(f"/{b}") or f"/{b}".endswith(f"/{a}") for a, b in zip(listed.paths, row.paths, strict=True)
-        )
-    ]
-    longest = max(rows, key=lambda row: (row.paths == listed.paths, sum(map(len, row.paths))), default=None)
-    return [row for row in rows if longest and row.paths == longest.paths]
-
-
-def _about(benchmark: Benchmark, results: list[Result], by_names: dict[tuple[str, ...], list[Row]]) -> list[Result]:
-    """A file may cover many benchmarks, under other names than the folder's."""
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(result.benchmark, []).append(result)
-    hits = {name: sum(bool(_matches(result.row, by_names)) for result in group) for name, group in groups.items()}
-    best = max(groups, key=lambda name: (hits[name] > 0, name == benchmark.name, hits[name]), default="")
-    return groups[best] if hits.get(best) else []
-
-
-def _tool_of(file: Path, benchmark_names: list[str]) -> str:
-    """The nearest folder that is not named after the benchmark or a version."""
-    if file.name != RESULTS:
-        return file.name.partition(".")[0]
-    for folder in file.resolve().parents:
-        name = folder.name.lstrip("0123456789").removeprefix("_") if folder.name[:4].isdigit() else folder.name
-        if name not in (*benchmark_names, *VERSIONS):
-            return folder.name
-    return file.name
+def _version_of_witness(path: Path) -> str:
+    head = read_head(path)
+    return "1.0" if head[split_answer(head)[1] :].lstrip().startswith(b"(") else "2.0"

@@ -1,76 +1,131 @@
 """An audit as one HTML page, which needs no script and no other file."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from vnnkit.conformance.auditing.audit import Audit, Judgement
+from vnnkit.conformance.auditing.scores import Audit, Judgement, Score
+from vnnkit.diagnostics import plural
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#777777")
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _TOP, _LEGEND = 940, 380, 64, 44, 14, 200
 _FASTEST = 0.01
+_FEW = 30
 
 
 def format_report(audit: Audit) -> str:
     wrong, tools = [row for row in audit.rows if row.wrong], audit.tools()
-    doubtful = [row for row in audit.rows if row.status == "not-confirmed" or row.witness == "within-tolerance"]
     headings = ["Tool", *(name.replace("-", " ").capitalize() for name in next(iter(tools.values())))]
     style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
+    fates = ", ".join(f"{count:,} {fate}" for fate, count in audit.fates.items() if count)
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Audit of {escape(audit.benchmark)}</title><style>{style}</style></head><body>
 <h1>Audit of {escape(audit.benchmark)}</h1>
-<p class="lead">{len(audit.rows):,} results of {len(tools)} tools on {audit.instances:,} instances.
-<strong class="{"bad" if wrong else "good"}">{len(wrong) or "None"} of them wrong.</strong></p>
+<p class="lead">{plural(len(audit.rows), "result")} of {plural(len(tools), "tool")} on
+{plural(audit.instances, "instance")}, by the rules of {audit.rules.year}.
+<strong class="{"bad" if wrong else "good"}">{len(wrong) or "None"} of them wrong.</strong>
+{"" if audit.complete else '<strong class="bad">The scores are incomplete.</strong>'}</p>
+<h2>Ranking</h2>
+<p>On each benchmark, a tool scores its share of the best tool's points, in percent.
+{"" if audit.complete else "A * marks a score for which rows are missing, or answers could not be judged."}</p>
+{_ranking(audit)}
 <h2>Disagreements</h2>
-{_judgements(sorted(wrong, key=lambda row: (row.status != "refuted", row.tool)))}
-<h2>Scores</h2>
+{"".join(_disagreements(wrong)) or "<p>None.</p>"}
+<h2>Totals</h2>
 {_table(headings, ([tool, *totals.values()] for tool, totals in tools.items()))}
 <h2>Instances decided within each time</h2>
 <svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Cactus plot">{"".join(_cactus(audit))}</svg>
-<h2>Open to doubt</h2>
-<p>A witness just outside the input region, or an answer that was neither confirmed nor refuted.</p>
-{_judgements(doubtful)}
-<details><summary>All {len(audit.rows):,} results</summary>{_judgements(audit.rows)}</details>
-{"".join(f"<p class='bad'>{escape(str(finding))}</p>" for finding in audit.findings)}
+<h2>Benchmarks</h2>
+{"".join(_benchmark(audit, name) for name in audit.sizes)}
+<h2>Rows read</h2>
+<p>{sum(audit.fates.values()):,} in all: {fates}.</p>
+{"".join(f"<p class='{each.severity}'>{escape(str(each))}</p>" for each in audit.findings)}
 </body></html>
 """
 
 
+@dataclass(frozen=True)
+class _Percent:
+    value: float
+    complete: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.value:.1f}" if self.complete else f"* {self.value:.1f}"
+
+
+def _ranking(audit: Audit) -> str:
+    """A column for each tool, since a field has more benchmarks than tools."""
+    ranking = audit.ranking()
+    rows: list[list[object]] = [["All benchmarks", *(_Percent(each.score, each.complete) for each in ranking)]]
+    if any(each.regular for each in ranking) and any(each.extended for each in ranking):
+        rows.append(["Regular track", *(_Percent(each.regular) for each in ranking)])
+        rows.append(["Extended track", *(_Percent(each.extended) for each in ranking)])
+    shown = {(each.benchmark, each.tool): _Percent(each.normalised, each.complete) for each in audit.scores}
+    if len(audit.sizes) > 1:
+        rows += [[name, *(shown.get((name, each.tool), "") for each in ranking)] for name in audit.sizes]
+    return _table(["", *(f"{each.rank}. {each.tool}" for each in ranking)], rows)
+
+
+def _disagreements(wrong: list[Judgement]) -> Iterator[str]:
+    if refuted := [row for row in wrong if row.status == "refuted"]:
+        yield _folded(f"{len(refuted):,} with a refuted unsat", _judgements(refuted), is_open=True)
+    bad = [row for row in wrong if row.status != "refuted"]
+    for tool, count in sorted(Counter(row.tool for row in bad).items()):
+        table = _judgements(row for row in bad if row.tool == tool)
+        yield _folded(f"{tool}: {count:,} with a bad witness", table, is_open=len(bad) <= _FEW)
+
+
+def _benchmark(audit: Audit, name: str) -> str:
+    rows = [row for row in audit.rows if row.benchmark == name]
+    scores = [score for score in audit.scores if score.benchmark == name]
+    headings = ["Tool", "Points", "Score", "Sat", "Unsat", "Wrong", "Late", "Unjudged", "Missing"]
+    parts = [_table(headings, map(_score_cells, scores))]
+    if late := [row for row in rows if row.late]:
+        parts.append(_folded(plural(len(late), "late answer"), _judgements(late)))
+    if unjudged := [row for row in rows if row.unjudged]:
+        parts.append(_folded(f"{plural(len(unjudged), 'answer')} that could not be judged", _judgements(unjudged)))
+    parts.append(_folded(f"All {plural(len(rows), 'result')}", _judgements(rows)))
+    title = name if all(score.complete for score in scores) else f"{name} (incomplete)"
+    return _folded(title, "".join(parts), is_open=len(audit.sizes) == 1)
+
+
+def _score_cells(score: Score) -> list[object]:
+    counts = [score.sat, score.unsat, score.wrong, score.late, score.unjudged, score.missing]
+    return [score.tool, score.points, _Percent(score.normalised, score.complete), *counts]
+
+
+def _folded(title: str, content: str, is_open: bool = False) -> str:
+    return f"<details{' open' if is_open else ''}><summary>{escape(title)}</summary>{content}</details>\n"
+
+
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     listed = list(rows)
-    if not listed:
-        return "<p>None.</p>"
-    classes = [' class="number"' * isinstance(cell, int | float) for cell in listed[0]]
+    classes = [' class="number"' if isinstance(cell, int | _Percent) else "" for cell in listed[0]]
 
     def line(tag: str, cells: Sequence[object]) -> str:
         pairs = zip(classes, cells, strict=True)
         return "<tr>" + "".join(f"<{tag}{kind}>{escape(str(cell))}</{tag}>" for kind, cell in pairs) + "</tr>\n"
 
-    return f"<table>{line('th', headings)}{''.join(line('td', cells) for cells in listed)}</table>"
+    return f"<div><table>{line('th', headings)}{''.join(line('td', cells) for cells in listed)}</table></div>"
 
 
 def _judgements(rows: Iterable[Judgement]) -> str:
-    cells = (
-        [
-            row.tool,
-            row.network.removeprefix("onnx/"),
-            row.property.removeprefix("vnnlib/"),
-            row.claim,
-            row.status,
-            row.reason,
-        ]
-        for row in rows
-    )
-    return _table(["Tool", "Network", "Property", "Claim", "Status", "Why"], cells)
+    def cells(row: Judgement) -> list[object]:
+        network, query = row.network.removeprefix("onnx/"), row.property.removeprefix("vnnlib/")
+        return [row.tool, row.benchmark, network, query, row.claim, row.status, row.points, row.reason]
+
+    return _table(["Tool", "Benchmark", "Network", "Property", "Claim", "Status", "Points", "Why"], map(cells, rows))
 
 
 def _cactus(audit: Audit) -> Iterator[str]:
+    right_answers = [row for row in audit.rows if row.points > 0 and not row.wrong]
     times = {
-        tool: sorted(max(row.seconds, _FASTEST) for row in audit.rows if row.tool == tool and row.points > 0)
-        for tool in audit.tools()
+        tool: sorted(max(row.seconds, _FASTEST) for row in right_answers if row.tool == tool) for tool in audit.tools()
     }
     powers = [math.log10(seconds) for each in times.values() for seconds in each] or [0.0]
     low, high = math.floor(min(powers)), math.floor(max(powers)) + 1
@@ -89,7 +144,7 @@ def _cactus(audit: Audit) -> Iterator[str]:
         yield f'<text x="{x(count)}" y="{bottom + 18}" text-anchor="middle">{count}</text>'
     yield f'<text x="{(_LEFT + right) / 2}" y="{_HEIGHT - 4}" text-anchor="middle">instances decided rightly</text>'
     for rank, (tool, seconds) in enumerate(times.items()):
-        dashes = ' stroke-dasharray="6 4"' * (rank // len(_COLOURS) % 2)
+        dashes = ' stroke-dasharray="6 4"' if rank // len(_COLOURS) % 2 else ""
         pen, level = f'class="line" stroke="{_COLOURS[rank % len(_COLOURS)]}"{dashes}', _TOP + 8 + 20 * rank
         points = [f"{x(count)},{y(math.log10(each))}" for count, each in enumerate(seconds, 1)]
         yield f'<polyline {pen} points="{" ".join(points[:1] + points)}"/><path {pen} d="M{right + 20} {level}h22"/>'

@@ -2,25 +2,29 @@
 
 import ast
 import codecs
+import csv
 import math
 import posixpath
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import TypeVar
 
 from vnnkit import spec
 from vnnkit.diagnostics import Finding, VnnkitError, error, tolerate
-from vnnkit.files import PathLike, locate, plain_name, read_bytes
+from vnnkit.files import PathLike, locate, plain_name, read_bytes, read_source
+from vnnkit.kinds import INDEX, VERSIONS, benchmarks_in
 from vnnkit.tables import Sheet, format_rows, inert_path, read_sheet
 
-INDEX = "instances.csv"
-GENERATOR = "generate_properties.py"
-VERSIONS = ("1.0", "2.0")
+WITNESS_SUFFIX = ".counterexample.gz"
 _LONGEST_LIST = 100_000
 
+Key = TypeVar("Key")
 Named = tuple[tuple[str, str], ...]
+Identity = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -38,15 +42,28 @@ class Row:
         return repr(list(self.networks)) if self.networks[0][0] else inert_path(self.networks[0][1])
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.networks)
+
+    @cached_property
     def paths(self) -> tuple[str, ...]:
-        """The models, then the query. Two rows with equal paths are one instance."""
-        listed = [*(path for _, path in self.networks), self.query]
-        return tuple(posixpath.normpath(path).removesuffix(".gz") for path in listed)
+        """The models, then the query."""
+        return tuple(map(posixpath.normpath, [*(path for _, path in self.networks), self.query]))
+
+    @property
+    def identity(self) -> Identity:
+        """Equal for two rows that are one instance."""
+        return self.names if len(self.names) > 1 else (), self.paths
 
     @property
     def label(self) -> str:
-        """As the competition names its witness."""
-        return "_".join(plain_name(path).stem for path in self.paths)
+        """`<network>_<property>`, where listed networks go by their names in the query, and not by their files."""
+        *networks, query = (plain_name(path).stem for path in self.paths)
+        return "_".join([*(self.names if self.names[0] else networks), query])
+
+    def with_paths(self, paths: Iterable[str]) -> "Row":
+        *models, query = paths
+        return replace(self, networks=tuple(zip(self.names, models, strict=True)), query=query)
 
     def limit(self, cap: float | None = None) -> float:
         return min(self.timeout or spec.competition("default-timeout"), math.inf if cap is None else cap)
@@ -62,10 +79,16 @@ class Benchmark:
     def folder(self) -> Path:
         return self.index.parent
 
-    @property
+    @cached_property
     def name(self) -> str:
         folder = self.folder.resolve()
         return (folder.parent if folder.name in VERSIONS else folder).name
+
+    @cached_property
+    def version(self) -> str | None:
+        """Which copy of a published benchmark this is."""
+        name = self.folder.resolve().name
+        return name if name in VERSIONS else None
 
     def file(self, path: str) -> Path:
         if leaves_folder(path):
@@ -75,19 +98,40 @@ class Benchmark:
     def models(self, row: Row) -> dict[str, Path]:
         return {name: self.file(path) for name, path in row.networks}
 
+    def version_of(self, row: Row) -> str:
+        """The copy that the row is in or, where there are no copies, the one that its query would be in."""
+        from vnnkit.query.reading.syntax import generation_of
+
+        try:
+            return self.version or VERSIONS[generation_of(read_source(self.file(row.query))) - 1]
+        except VnnkitError:
+            return VERSIONS[0]
+
+    def label(self, row: Row) -> str:
+        """What the competition's scorer calls the instance's witness."""
+        prefixes = [prefix for prefix in spec.witness_prefixes(self.name) if prefix in row.network]
+        return "_".join([*prefixes[:1], row.label])
+
     @cached_property
-    def labels(self) -> dict[tuple[str, ...], str]:
-        """For each instance, its label, with a number if an earlier instance has the same."""
-        labels: dict[tuple[str, ...], str] = {}
-        counts: Counter[str] = Counter()
-        for row in self.rows:
-            if row.paths not in labels:
-                counts[row.label] += 1
-                labels[row.paths] = row.label + f"~{counts[row.label]}" * (counts[row.label] > 1)
-        return labels
+    def _stems(self) -> dict[Identity, str]:
+        return numbered({row.identity: self.label(row) for row in self.rows})
+
+    def stem(self, row: Row) -> str:
+        """The label, made unique, for the names of the instance's witness, certificate and log."""
+        return self._stems[row.identity]
 
     def witness_name(self, row: Row) -> str:
-        return f"{self.labels[row.paths]}.counterexample.gz"
+        return self.stem(row) + WITNESS_SUFFIX
+
+
+def numbered(labels: Mapping[Key, str]) -> dict[Key, str]:
+    """The same labels, with `~2`, `~3` and so on after those that an earlier key has."""
+    counts: Counter[str] = Counter()
+    unique = {}
+    for key, label in labels.items():
+        counts[label] += 1
+        unique[key] = label if counts[label] == 1 else f"{label}~{counts[label]}"
+    return unique
 
 
 def leaves_folder(path: str) -> bool:
@@ -104,6 +148,27 @@ def open_benchmark(path: PathLike) -> Benchmark:
         path = found
     benchmark = read_benchmark(path)
     return Benchmark(path, benchmark.rows, tolerate(benchmark.findings))
+
+
+def open_benchmarks(path: PathLike) -> tuple[list[Benchmark], list[Finding]]:
+    """One benchmark, or all in a folder, with their findings. Of many, one that cannot be opened costs only itself."""
+    path = Path(path)
+    opened: dict[str, Benchmark] = {}
+    findings: list[Finding] = []
+    for root in benchmarks_in(path) if path.is_dir() else [path]:
+        try:
+            benchmark = open_benchmark(root)
+        except VnnkitError as fault:
+            findings += fault.findings
+            continue
+        if (namesake := opened.setdefault(benchmark.name, benchmark)) is not benchmark:
+            raise error("layout", f"this benchmark has the same name as {namesake.folder}", root)
+        findings += benchmark.findings
+    if not opened:
+        raise VnnkitError(
+            *findings or [Finding("layout", f"there is no {INDEX} in this folder or below it", str(path))]
+        )
+    return list(opened.values()), findings
 
 
 def read_benchmark(index: Path) -> Benchmark:
@@ -123,6 +188,9 @@ def read_benchmark(index: Path) -> Benchmark:
             findings += fault.findings
     if sheet.separator != ",":
         departures[f"cells are separated by {sheet.separator!r}, not by commas"] = None
+    else:
+        for line, message in _loose_lines(sheet.lines):
+            departures.setdefault(message, line)
     if read_bytes(index).startswith(codecs.BOM_UTF8):
         departures["this file starts with a byte-order mark"] = 1
     findings += [Finding("csv-form", message, sheet.name, line) for message, line in departures.items()]
@@ -133,6 +201,19 @@ def read_benchmark(index: Path) -> Benchmark:
     if not rows:
         findings.append(Finding("csv-row", "this file lists no instance", sheet.name))
     return Benchmark(index, tuple(rows), tuple(findings))
+
+
+def _loose_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """What we read past, and the scorer does not."""
+    reader = csv.reader(lines if lines[-1] else lines[:-1])
+    with suppress(csv.Error):
+        for cells in reader:
+            if not "".join(cells).strip():
+                yield reader.line_num, "this line is blank"
+            elif cells[0].startswith("#"):
+                yield reader.line_num, "this line is a comment"
+            elif any(cell != cell.strip() for cell in cells[:2]):
+                yield reader.line_num, "this line has spaces around a path"
 
 
 def is_heading(cells: list[str]) -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 
 from vnnkit import spec
 from vnnkit.conformance.benchmarks.balls import Ball
-from vnnkit.conformance.benchmarks.benchmark import GENERATOR
 from vnnkit.conformance.benchmarks.goals import NO_LIMITS, Goal, Limits
 from vnnkit.conformance.benchmarks.question import Question, SampleQuestion, load_with_samples
 from vnnkit.conformance.benchmarks.samples import SamplesLike
@@ -19,6 +18,7 @@ from vnnkit.conformance.processes import ProcessGroup
 from vnnkit.converters.networks import NetworkLike
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, check_new_folder, new_folder, plain_name, write_bytes, write_text
+from vnnkit.kinds import GENERATOR
 
 _TEMPLATES = Path(__file__).parent.with_name("templates")
 _USUAL_COUNT = 50

@@ -1,75 +1,52 @@
-"""Checking a benchmark's folder, or a folder of many."""
+"""Checking a benchmark's folder."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from vnnkit import spec
-from vnnkit.conformance.benchmarks.benchmark import (
-    GENERATOR,
-    INDEX,
-    VERSIONS,
-    Benchmark,
-    Row,
-    leaves_folder,
-    read_benchmark,
-)
+from vnnkit.conformance.benchmarks.benchmark import Benchmark, Row, leaves_folder, read_benchmark
 from vnnkit.conformance.benchmarks.loader import without_equal
 from vnnkit.conformance.checks.models import check_fit, check_model
 from vnnkit.conformance.checks.queries import check_query
+from vnnkit.conformance.findings import grouped
 from vnnkit.diagnostics import Finding, VnnkitError, errors, plural
 from vnnkit.files import locate
+from vnnkit.kinds import GENERATOR, INDEX, VERSIONS
 from vnnkit.model.model import Model
 from vnnkit.query.analysis.equivalence import same_meaning
 from vnnkit.query.query import Query
 from vnnkit.query.reading.read import Inspection
 
-_DEEPEST, _MOST_NAMED = 3, 4
 _MOST_KEPT_BYTES = 200_000_000
 
 
-def check_folder(path: Path, profile: str, generate: bool, probe: bool) -> tuple[list[Finding], dict[str, str]]:
-    """The findings, with repeats grouped, and a description of each benchmark."""
-    roots = list(_roots(path, _DEEPEST)) if path.is_dir() else [path]
-    findings = [] if roots else [Finding("layout", f"there is no {INDEX} in this folder or below it", str(path))]
-    described: dict[str, str] = {}
-    for root in roots:
-        checker = _Checker(root, profile)
-        checker.check(generate, probe)
-        findings += grouped(checker.findings)
-        described |= checker.described
-    return findings, described
+def check_benchmark(
+    root: Path, profile: str, generate: bool = False, probe: bool = False, advance: Callable[[], None] = lambda: None
+) -> tuple[list[Finding], dict[str, str]]:
+    """The findings, with repeats grouped, and a description of each copy. `advance` is called after each row."""
+    checker = _Checker(root, profile, advance)
+    checker.check(generate, probe)
+    return grouped(checker.findings), checker.described
 
 
-def _roots(folder: Path, depth: int) -> Iterator[Path]:
-    if any(locate(folder / name).exists() for name in (INDEX, GENERATOR, *VERSIONS, "vnnlib")):
-        yield folder
-    elif depth:
-        for inner in sorted(folder.iterdir()):
-            if inner.is_dir() and not inner.name.startswith("."):
-                yield from _roots(inner, depth - 1)
-
-
-def grouped(findings: Iterable[Finding]) -> list[Finding]:
-    """One finding for each message, at its first place."""
-    groups: dict[tuple[str, str], list[Finding]] = {}
-    for finding in dict.fromkeys(findings):
-        groups.setdefault((finding.code, finding.message), []).append(finding)
-    merged = []
-    for first, *others in groups.values():
-        files = list(dict.fromkeys(Path(each.file or "").name for each in others if each.file != first.file))
-        named = ", ".join(files[:_MOST_NAMED]) + f" and {len(files) - _MOST_NAMED} more" * (len(files) > _MOST_NAMED)
-        count = f" ({len(others) + 1} times" + f"; also in {named}" * bool(files) + ")"
-        merged.append(replace(first, message=first.message + count) if others else first)
-    return merged
+def count_rows(root: Path) -> int:
+    """For showing progress."""
+    indices = [folder / INDEX for folder in (root, *(root / version for version in VERSIONS))]
+    count = 0
+    for index in indices if root.is_dir() else [root]:
+        with suppress(VnnkitError):
+            count += len(read_benchmark(index).rows)
+    return count
 
 
 class _Checker:
-    def __init__(self, root: Path, profile: str) -> None:
-        self._root, self._profile = root, profile
+    def __init__(self, root: Path, profile: str, advance: Callable[[], None]) -> None:
+        self._root, self._profile, self._advance = root, profile, advance
         self.findings: list[Finding] = []
         self.described: dict[str, str] = {}
 
@@ -83,7 +60,7 @@ class _Checker:
 
             with generated(root, self.findings) as copy:
                 if copy is not None and not locate(root / INDEX).exists():
-                    inner = _Checker(copy, self._profile)
+                    inner = _Checker(copy, self._profile, self._advance)
                     inner.check(False, probe)
                     self.findings += [
                         replace(f, file=(f.file or "").replace(str(copy), str(root))) for f in inner.findings
@@ -138,10 +115,24 @@ class _Checker:
             self._report("total-timeout", f"the timeouts add up to {total:,.10g} s, and the cap is {cap:,.0f} s", index)
         first: dict[str, Row] = {}
         for row in benchmark.rows:
-            if (earlier := first.setdefault(row.label, row)) is not row:
-                fault_text = "repeats" if earlier.paths == row.paths else "would give its witness the same name as"
+            if (earlier := first.setdefault(benchmark.label(row), row)) is not row:
+                fault_text = (
+                    "repeats" if earlier.identity == row.identity else "would give its witness the same name as"
+                )
                 self._report("duplicate-instance", f"this row {fault_text} line {earlier.line}", index, row)
+            if self._profile == "vnncomp":
+                self._check_paths(benchmark, row)
         return benchmark
+
+    def _check_paths(self, benchmark: Benchmark, row: Row) -> None:
+        """The scorer finds a result's instance by these folders, and names its witness by the files."""
+        for path, folder in zip(row.paths, [*("onnx" for _ in row.networks), "vnnlib"], strict=True):
+            if not path.startswith(f"{folder}/"):
+                message = f"the competition's scorer needs this row's file to be in `{folder}/`"
+                self._report("scorer-form", message, benchmark.index, row)
+            if path.endswith(".gz"):
+                message = "the competition's scorer needs paths without `.gz`, even where the files have it"
+                self._report("scorer-form", message, benchmark.index, row)
 
     def _located(self, benchmark: Benchmark, row: Row, path: str) -> Path | None:
         root = (self._root if self._root.is_dir() else benchmark.folder).resolve()
@@ -180,6 +171,7 @@ class _Checker:
         }
         if declared is not None:
             self.findings += check_fit(declared, without_equal(declared, models), self._profile, lint=False)[1]
+        self._advance()
         return query, list(models.values())
 
     def _same_rows(self, first: Benchmark, second: Benchmark) -> bool:

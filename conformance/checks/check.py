@@ -1,14 +1,17 @@
-"""`check`: holding models, queries and benchmarks to the standard."""
+"""`check`: holding models, queries, benchmarks and tools to the standard."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vnnkit.conformance.checks.queries import check_query
+from vnnkit.conformance.findings import errors_first
 from vnnkit.diagnostics import Finding, VnnkitError, error, errors, plural
-from vnnkit.files import PathLike, locate, plain_name
+from vnnkit.files import PathLike
+from vnnkit.kinds import INDEX, RUN_SCRIPT, Kind, benchmarks_in, is_path, kind_of
 from vnnkit.query.analysis.theories import logic
 from vnnkit.query.query import Query
 
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
     from vnnkit.instance import Networks
 
 PROFILES = ("table", "vnncomp")
-QUERY_SUFFIXES = (".vnnlib", ".smt2", ".smt")
+Progress = Callable[[int, int], None]
 
 
 @dataclass
@@ -44,45 +47,57 @@ def check(
     profile: str | None = None,
     generate: bool = False,
     probe: bool = False,
+    progress: Progress = lambda *_: None,
+    finished: Callable[[Report], None] = lambda _: None,
 ) -> Report:
-    """Check models, queries, benchmark folders, or folders of benchmarks. Queries are bound to `networks`, if given.
+    """Check models, queries, benchmarks, folders of benchmarks, or tools. Queries are bound to `networks`, if given.
 
     For benchmarks, `generate` runs their `generate_properties.py`, and `probe` tries whether all instances are trivial.
+    `progress` gets the rows done and their total. Of a folder of benchmarks, `finished` gets each one's report.
     """
     if profile not in (None, *PROFILES):
         raise error("bad-argument", f"the profile must be one of {', '.join(PROFILES)}, not {profile}")
-    kinds = [kind_of(subject) for subject in subjects]
-    if networks is not None and "query" not in kinds:
+    kinds = [_kind(subject) for subject in subjects]
+    if networks is not None and Kind.QUERY not in kinds:
         raise error("bad-argument", "`--network` goes with a query")
-    if (generate or probe) and "benchmark" not in kinds:
+    if (generate or probe) and {Kind.BENCHMARK, Kind.BENCHMARKS}.isdisjoint(kinds):
         raise error("bad-argument", "`--generate` and `--probe` go with a benchmark's folder")
     report = Report()
     for subject, kind in zip(subjects, kinds, strict=True):
-        if kind == "query":
+        if kind is Kind.QUERY:
             _check_instance(subject, networks, profile, report)
-        elif kind == "model":
+        elif kind is Kind.MODEL:
             _check_model(subject, profile or "table", report)
-        else:
-            from vnnkit.conformance.checks.benchmarks import check_folder
+        elif kind is Kind.TOOL:
+            from vnnkit.conformance.checks.tools import check_tool
 
-            findings, described = check_folder(Path(str(subject)), profile or "vnncomp", generate, probe)
-            report.findings += findings
-            report.subjects |= described
-    report.findings = list(dict.fromkeys(report.findings))
+            report.findings += check_tool(Path(str(subject)))
+            report.subjects[str(subject)] = "a tool's scripts"
+        else:
+            for part in _check_benchmarks(Path(str(subject)), profile or "vnncomp", generate, probe, progress):
+                report.findings += part.findings
+                report.subjects |= part.subjects
+                if kind is Kind.BENCHMARKS:
+                    finished(part)
+    report.findings = errors_first(dict.fromkeys(report.findings))
     return report
 
 
-def kind_of(subject: object) -> str:
-    """`query`, `benchmark` or `model`. A pipe is read as a query."""
-    if not isinstance(subject, str | Path) and not hasattr(subject, "__fspath__"):
-        return "query" if isinstance(subject, Query) else "model"
-    path = locate(subject)
-    suffix = plain_name(path).suffix.lower()
-    if not path.exists():
-        raise error("unreadable", "there is no such file or folder", path)
-    if path.is_dir() or suffix == ".csv":
-        return "benchmark"
-    return "query" if suffix in (*QUERY_SUFFIXES, ".txt") or not path.is_file() else "model"
+def _kind(subject: Any) -> Kind:
+    if is_path(subject):
+        return kind_of(subject)
+    return Kind.QUERY if isinstance(subject, Query) else Kind.MODEL
+
+
+def _check_benchmarks(path: Path, profile: str, generate: bool, probe: bool, progress: Progress) -> Iterator[Report]:
+    from vnnkit.conformance.checks.benchmarks import check_benchmark, count_rows
+
+    roots = list(benchmarks_in(path)) if path.is_dir() else [path]
+    if not roots:
+        yield Report([Finding("layout", f"there is no {INDEX} or {RUN_SCRIPT} in this folder or below it", str(path))])
+    done, total = count(1), sum(map(count_rows, roots))
+    for root in roots:
+        yield Report(*check_benchmark(root, profile, generate, probe, lambda: progress(next(done), total)))
 
 
 def _raise_unreadable(findings: Iterable[Finding]) -> None:

@@ -71,9 +71,13 @@ def check_fit(
             query = instance.query if instance else query
         except VnnkitError as fault:
             findings = list(fault.findings)
-    for model in usable.values() if profile == "vnncomp" and query.generation == 1 else ():
-        types = [port.element_type for port in model.inputs]
-        if len(model.outputs) != 1 or types not in ([onnx.TensorProto.FLOAT], [onnx.TensorProto.DOUBLE]):
-            message = "the competition's 1.0 scorer needs one float32 or float64 input, and one output"
-            findings.append(Finding("scorer-form", message, model.name))
+    if profile == "vnncomp" and query.generation == 1:
+        findings += [fault for model in usable.values() for fault in unscorable_model(model)]
     return query, [*findings, *(lints(query) if lint else ())]
+
+
+def unscorable_model(model: Model) -> Iterator[Finding]:
+    types = [port.element_type for port in model.inputs]
+    if len(model.outputs) != 1 or types not in ([onnx.TensorProto.FLOAT], [onnx.TensorProto.DOUBLE]):
+        message = "the competition's 1.0 scorer needs one float32 or float64 input, and one output"
+        yield Finding("scorer-form", message, model.name)

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vnnkit import spec
-from vnnkit.conformance.benchmarks.benchmark import GENERATOR, INDEX, Benchmark, read_benchmark
+from vnnkit.conformance.benchmarks.benchmark import Benchmark, read_benchmark
 from vnnkit.conformance.benchmarks.loader import Loader
 from vnnkit.conformance.processes import ProcessGroup
 from vnnkit.diagnostics import Finding, VnnkitError, error
 from vnnkit.files import read_bytes
+from vnnkit.kinds import GENERATOR, INDEX
 
 _SEED, _OTHER_SEEDS = 0, range(1, 9)
 _PROBE_SECONDS = 2.0

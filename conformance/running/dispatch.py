@@ -1,18 +1,17 @@
 """Deciding many rows of a benchmark: on this machine's cores, or on a cluster."""
 
-import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from queue import SimpleQueue
 
 from vnnkit.conformance.benchmarks.benchmark import Benchmark, Row
+from vnnkit.conformance.running.cluster import on_cluster
 from vnnkit.conformance.running.results import Outcome
+from vnnkit.conformance.running.solvers import attempt, solver_for
 from vnnkit.conformance.running.task import Settings, Solver, Task
-from vnnkit.conformance.running.tools import Tool
-from vnnkit.conformance.running.worker import Worker
 from vnnkit.cores import usable_cores
-from vnnkit.diagnostics import VnnkitError, error
+from vnnkit.diagnostics import error
 from vnnkit.verifier.control import neurons_to_split
 
 Notify = Callable[[str], None]
@@ -26,18 +25,8 @@ def check_options(settings: Settings, jobs: int | None) -> None:
         raise error("bad-argument", "`jobs` and `timeout` must be positive")
     neurons_to_split(settings.method, 0)
     if settings.tool and settings != Settings(settings.timeout, settings.tool):
-        raise error("bad-argument", "`--method`, `--no-attack` and `--safe-region` are options of our own verifier")
-
-
-def solver_for(settings: Settings, notify: Notify) -> Solver:
-    return Tool(settings.tool) if settings.tool else Worker(settings, notify)
-
-
-def attempt(solver: Solver, task: Task) -> Outcome:
-    try:
-        return solver.decide(task)
-    except VnnkitError as fault:
-        return Outcome("error", findings=fault.findings)
+        options = "`--method`, `--no-attack`, `--safe-region` and `--proofs`"
+        raise error("bad-argument", f"{options} are options of our own verifier")
 
 
 def outcomes(
@@ -51,62 +40,60 @@ def outcomes(
     """Each row as it finishes. Another tool gets the whole machine, unless `jobs` asks for several rows at a time."""
     tasks = [Task(benchmark, row, row.limit(settings.timeout)) for row in sorted(rows, key=lambda row: row.paths)]
     if scheduler is not None:
-        from vnnkit.conformance.running.cluster import on_cluster
-
-        yield from on_cluster(tasks, settings, scheduler)
+        yield from on_cluster(tasks, settings, scheduler, notify)
         return
     jobs = jobs or (1 if settings.tool else usable_cores())
     solvers = [solver_for(settings, notify) for _ in range(min(jobs, len(tasks)))]
     try:
         if len(solvers) > 1 and not settings.tool:
-            first = [replace(task, seconds=min(_FIRST_SECONDS, _FIRST_SHARE * task.seconds)) for task in tasks]
-            spent = {}
-            for task, outcome in _side_by_side(first, solvers):
-                if outcome.answer == "timeout":
-                    spent[task.row] = outcome.seconds
-                else:
-                    yield task.row, outcome
-            for idle in solvers[1:]:
-                idle.close()
-            for task in (task for task in tasks if task.row in spent):
-                outcome = attempt(solvers[0], replace(task, seconds=task.seconds - spent[task.row], jobs=jobs))
-                yield task.row, replace(outcome, seconds=outcome.seconds + spent[task.row])
-        else:
-            yield from (
-                (task.row, outcome) for task, outcome in _side_by_side([replace(t, jobs=jobs) for t in tasks], solvers)
-            )
+            yield from _easy_ones_first(tasks, solvers, jobs, settings.proofs)
+        elif solvers:
+            yield from _side_by_side([replace(task, jobs=jobs) for task in tasks], solvers)
     finally:
         for solver in solvers:
             solver.close()
 
 
-def _side_by_side(tasks: list[Task], solvers: list[Solver]) -> Iterator[tuple[Task, Outcome]]:
-    waiting, finished = deque(tasks), SimpleQueue[tuple[Task, Outcome] | BaseException]()
-    lock = threading.Lock()
+def _easy_ones_first(
+    tasks: list[Task], solvers: list[Solver], jobs: int, proofs: bool
+) -> Iterator[tuple[Row, Outcome]]:
+    brief = [replace(task, seconds=min(_FIRST_SECONDS, _FIRST_SHARE * task.seconds)) for task in tasks]
+    unfinished = {}
+    for row, outcome in _side_by_side(brief, solvers):
+        if outcome.answer == "timeout" or (proofs and outcome.answer == "unsat" and not outcome.certificate):
+            unfinished[row] = outcome
+        else:
+            yield row, outcome
+    for idle in solvers[1:]:
+        idle.close()
+    for task in tasks:
+        if (first := unfinished.get(task.row)) is not None:
+            second = attempt(solvers[0], replace(task, seconds=task.seconds - first.seconds, jobs=jobs))
+            if first.answer == "unsat" and second.answer == "timeout":
+                yield task.row, first
+            else:
+                yield task.row, replace(second, seconds=first.seconds + second.seconds)
 
-    def take() -> Task | None:
-        with lock:
-            return waiting.popleft() if waiting else None
 
-    def work(solver: Solver) -> None:
+def _side_by_side(tasks: list[Task], solvers: list[Solver]) -> Iterator[tuple[Row, Outcome]]:
+    idle: SimpleQueue[Solver] = SimpleQueue()
+    for solver in solvers:
+        idle.put(solver)
+
+    def decide(task: Task) -> tuple[Row, Outcome]:
+        solver = idle.get()
         try:
-            for task in iter(take, None):
-                finished.put((task, attempt(solver, task)))
-        except BaseException as fault:
-            finished.put(fault)
+            return task.row, attempt(solver, task)
+        finally:
+            idle.put(solver)
 
-    threads = [threading.Thread(target=work, args=(solver,), daemon=True) for solver in solvers]
-    try:
-        for thread in threads:
-            thread.start()
-        for _ in tasks:
-            if isinstance(item := finished.get(), BaseException):
-                raise item
-            yield item
-    except BaseException:
-        waiting.clear()
-        for solver, thread in zip(solvers, threads, strict=True):
-            while thread.is_alive():
+    with ThreadPoolExecutor(len(solvers)) as pool:
+        try:
+            # No list of the futures is kept, so that each witness is freed once it is saved.
+            for future in as_completed(pool.submit(decide, task) for task in tasks):
+                yield future.result()
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            for solver in solvers:
                 solver.close()
-                thread.join(0.1)
-        raise
+            raise

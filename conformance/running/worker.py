@@ -27,6 +27,7 @@ class Worker:
     def __init__(self, settings: Settings, notify: Callable[[str], None]) -> None:
         self._settings, self._notify = settings, notify
         self._process: subprocess.Popen[bytes] | None = None
+        self._lock, self._is_closed = threading.Lock(), False
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
@@ -42,8 +43,11 @@ class Worker:
         self._connection = Connection(ours.detach())
 
     def decide(self, task: Task) -> Outcome:
-        if self._process is None:
-            self._start()
+        with self._lock:
+            if self._is_closed:
+                raise error("tool-failure", "the run was stopped")
+            if self._process is None:
+                self._start()
         try:
             self._connection.send(
                 (replace(task, benchmark=replace(task.benchmark, rows=(), findings=())), self._settings)
@@ -56,13 +60,18 @@ class Worker:
                 if message != _STARTED:
                     self._notify(message)
         except (EOFError, OSError):
-            self.close()
+            self._kill()
             raise error("tool-failure", "the verifier's process ended, perhaps for lack of memory") from None
-        self.close()
+        self._kill()
         return Outcome("timeout", patience)
 
     def close(self) -> None:
-        process, self._process = self._process, None
+        self._is_closed = True
+        self._kill()
+
+    def _kill(self) -> None:
+        with self._lock:
+            process, self._process = self._process, None
         if process is not None:
             process.kill()
             process.wait()

@@ -1,7 +1,10 @@
 """From the competition's arguments to the standard's `verify`: adapter.py ONNX VNNLIB RESULT TIMEOUT SOLVER..."""
 
+from __future__ import annotations
+
 import ast
 import gzip
+import math
 import re
 import subprocess
 import sys
@@ -20,7 +23,8 @@ def network_options(listed: str, query: str) -> list[str]:
 
 
 def main(listed: str, query: str, result: str, timeout: str, *solver: str) -> int:
-    command = [*solver, "verify", query, *network_options(listed, query), "--timeout", timeout]
+    seconds = math.ceil(float(timeout))  # The standard wants a whole number.
+    command = [*solver, "verify", query, *network_options(listed, query), "--timeout", str(seconds)]
     ended = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     answer = re.sub(rb"\Atimed-out", b"timeout", ended.stdout)
     Path(result).write_bytes(b"error\n" if ended.returncode else answer)

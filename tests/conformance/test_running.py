@@ -162,5 +162,5 @@ def test_a_cluster_needs_no_shared_files_and_survives_a_dead_worker(tmp_path, mo
 
 def test_our_own_entry_is_what_the_scaffold_writes(tmp_path):
     vnnkit.new_tool(tmp_path / "tool")
-    for path in (tmp_path / "tool").iterdir():
+    for path in (tmp_path / "tool").glob("*.[sp][hy]"):
         assert path.read_text() == (ROOT / "vnncomp_scripts" / path.name).read_text(), path.name

@@ -4,31 +4,36 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from vnnkit import spec
 from vnnkit.cli import options, output
 from vnnkit.cli.options import Arguments
 from vnnkit.diagnostics import error, plural
 
 _TOOL = "a folder with the competition's scripts, or a program with the standard's command line"
+_MOST_WRONG_SHOWN = 30
 
 
 def add_commands(commands: Any) -> None:
     parser = options.command(commands, "run", run)
-    parser.add_argument("benchmark", metavar="BENCHMARK")
+    parser.add_argument("benchmark", metavar="BENCHMARK", help="a benchmark, or a folder of benchmarks")
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="for results.csv and the witnesses")
     _add_spreading(parser)
     options.add_search(parser)
     parser.add_argument("--tool", metavar="PATH", help=f"{_TOOL} (default: our verifier)")
+    parser.add_argument("--proofs", action="store_true", help="write a certificate for each unsat")
     parser.add_argument("--overwrite", action="store_true", help="discard the folder's results instead of resuming")
     parser = options.command(commands, "audit", audit)
     parser.add_argument(
         "results", metavar="RESULTS", help="one tool's results, or a folder with a folder for each tool"
     )
-    parser.add_argument("benchmark", metavar="BENCHMARK")
+    parser.add_argument("benchmark", metavar="BENCHMARK", help="a benchmark, or a folder of benchmarks")
     parser.add_argument(
         "-o", "--output", metavar="DIR", default="vnnkit-audit", help="for the report (default: vnnkit-audit)"
     )
     _add_spreading(parser)
-    parser.add_argument("--no-reference", dest="reference", action="store_false", help="only replay the witnesses")
+    years = spec.scoring_years()
+    parser.add_argument("--rules", type=int, choices=years, help=f"the year's scoring (default: {years[-1]})")
+    parser.add_argument("--no-reference", dest="reference", action="store_false", help="only check the tools' evidence")
     options.add_safe_region(parser)
     options.add_jobs(parser)
     _add_new(commands.add_parser("new", help="Start a VNN-COMP benchmark or tool.").add_subparsers(required=True))
@@ -63,10 +68,10 @@ def _add_new(kinds: Any) -> None:
 
 
 def run(arguments: Arguments) -> int:
-    """Decide a whole benchmark, and write the competition's result files."""
+    """Decide a benchmark or a folder of them, and write the competition's result files."""
     from vnnkit.conformance.running.run import run
 
-    names = ("timeout", "jobs", "method", "attack", "safe_region", "tool", "scheduler", "overwrite")
+    names = ("timeout", "jobs", "method", "attack", "safe_region", "proofs", "tool", "scheduler", "overwrite")
     warned: set[tuple[str, str]] = set()
     with output.progress_bar("instances") as advance:
 
@@ -77,7 +82,7 @@ def run(arguments: Arguments) -> int:
                 ]
                 warned.update((finding.code, finding.message) for finding in fresh)
                 if result.outcome.answer == "error":
-                    output.tell(f"line {result.row.line}, {result.row.label}:")
+                    output.tell(f"{result.benchmark}, line {result.row.line}, {result.row.label}:")
                 output.warn(fresh)
             advance(done, total, result and f"{result.row.label} is {result.outcome.answer}")
 
@@ -104,8 +109,9 @@ def audit(arguments: Arguments) -> int:
     """Replay tools' witnesses, test their proofs, and score them."""
     from vnnkit.conformance.auditing.audit import audit
 
-    settings = {name: getattr(arguments, name) for name in ("timeout", "reference", "safe_region", "jobs", "scheduler")}
-    with output.progress_bar("verifying") as progress:
+    names = ("rules", "timeout", "reference", "safe_region", "jobs", "scheduler")
+    settings = {name: getattr(arguments, name) for name in names}
+    with output.progress_bar("instances") as progress:
         report = audit(
             arguments.results, arguments.benchmark, arguments.output, progress=progress, notify=output.tell, **settings
         )
@@ -113,16 +119,31 @@ def audit(arguments: Arguments) -> int:
     if arguments.json:
         output.print_json(report.to_json())
     else:
-        for row in sorted(
-            (row for row in report.rows if row.wrong), key=lambda row: (row.status != "refuted", row.tool)
-        ):
-            output.say(f"{row.tool}: {row.claim} on {row.network}, {row.property} is wrong: {row.reason}")
-        tools = report.tools()
-        output.print_table(
-            ["tool", *next(iter(tools.values()))], ((tool, *totals.values()) for tool, totals in tools.items())
-        )
+        _print_audit(report)
     output.tell(f"the report is {Path(arguments.output, 'report.html')}")
     return int(not report.ok)
+
+
+def _print_audit(report: Any) -> None:
+    wrong = sorted((row for row in report.rows if row.wrong), key=lambda row: (row.status != "refuted", row.tool))
+    for row in wrong[:_MOST_WRONG_SHOWN]:
+        place = f"{row.benchmark}, " if len(report.sizes) > 1 else ""
+        output.say(f"{row.tool}: {row.claim} on {place}{row.network}, {row.property} is wrong: {row.reason}")
+    if len(wrong) > _MOST_WRONG_SHOWN:
+        output.say(f"the report has {plural(len(wrong) - _MOST_WRONG_SHOWN, 'more wrong answer')}")
+    tools, ranking = report.tools(), report.ranking()
+    has_tracks = any(each.regular for each in ranking) and any(each.extended for each in ranking)
+    scores = ["score", "regular", "extended"] if has_tracks else ["score"]
+    # A count that is 0 for every tool is left out.
+    counts = [name for name in tools[ranking[0].tool] if name == "points" or any(each[name] for each in tools.values())]
+    rows = (
+        [each.rank, each.tool, *(getattr(each, name) for name in scores), *(tools[each.tool][name] for name in counts)]
+        for each in ranking
+    )
+    output.print_table(["rank", "tool", *scores, *counts], rows)
+    if not report.complete:
+        partial = dict.fromkeys(score.benchmark for score in report.scores if not score.complete)
+        output.say(f"incomplete: {', '.join(partial) or 'some results or benchmarks cannot be read'}")
 
 
 def new_benchmark(arguments: Arguments) -> int:
@@ -137,13 +158,14 @@ def new_benchmark(arguments: Arguments) -> int:
 
 def new_tool(arguments: Arguments) -> int:
     """Write the competition's three scripts around a solver."""
-    from vnnkit.conformance.running.entry import new_tool
+    from vnnkit.conformance.entry import new_tool
 
     try:
         solver = shlex.split(arguments.solver)
     except ValueError as fault:
         raise error("bad-argument", f"--solver is not a command: {fault}") from None
-    new_tool(arguments.folder, solver, arguments.install)
+    findings = new_tool(arguments.folder, solver, arguments.install)
+    output.warn(findings)
     return _wrote(arguments, arguments.folder, "the competition's scripts")
 
 

@@ -1,6 +1,9 @@
 """`check` and `explain`."""
 
+import os
 import sys
+from collections import Counter
+from contextlib import ExitStack
 from dataclasses import asdict
 from difflib import get_close_matches
 from typing import Any
@@ -14,7 +17,10 @@ from vnnkit.diagnostics import error, plural
 def add_commands(commands: Any) -> None:
     parser = options.command(commands, "check", check)
     parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="a model, a query, a benchmark, or a folder of benchmarks"
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a model, a query, a benchmark, a folder of benchmarks, or a tool's folder",
     )
     options.add_networks(parser)
     parser.add_argument(
@@ -27,21 +33,47 @@ def add_commands(commands: Any) -> None:
 
 
 def check(arguments: Arguments) -> int:
-    """Hold models, queries and benchmarks to the standard."""
-    from vnnkit.conformance.checks.check import check
+    """Hold models, queries, benchmarks and tools to the standard."""
+    from vnnkit.conformance.checks.check import Report, check
 
     settings = options.given(arguments, "profile", "generate", "probe")
     paths = [options.model_file(path, arguments) for path in arguments.paths]
-    report = check(*paths, networks=options.networks(arguments), **settings)
+    printed = Report()
+
+    def finished(part: Report) -> None:
+        """A benchmark of many is printed as it ends."""
+        if arguments.json:
+            output.tell(f"{', '.join(part.subjects) or 'a benchmark'}: {_tally(part)}")
+        else:
+            _print_report(part)
+            printed.findings += part.findings
+            printed.subjects |= part.subjects
+
+    with ExitStack() as shown:
+        if any(map(os.path.isdir, paths)):  # A bar would slow the start of a small job.
+            settings["progress"] = shown.enter_context(output.progress_bar("instances"))
+        report = check(*paths, networks=options.networks(arguments), finished=finished, **settings)
     if arguments.json:
         output.print_json(report.to_json())
     else:
-        output.print_findings(report.findings, sys.stdout)
-        for name, description in report.subjects.items():
-            output.say(f"{name}: {description}")
-        counts = {kind: sum(f.severity == kind for f in report.findings) for kind in ("error", "warning", "note")}
-        output.say(", ".join(["ok"] * report.ok + [plural(count, kind) for kind, count in counts.items() if count]))
+        seen = set(printed.findings)
+        subjects = {name: text for name, text in report.subjects.items() if name not in printed.subjects}
+        _print_report(Report([finding for finding in report.findings if finding not in seen], subjects))
+        output.say(_tally(report))
     return int(not report.ok)
+
+
+def _print_report(report: Any) -> None:
+    output.print_findings(report.findings, sys.stdout)
+    for name, description in report.subjects.items():
+        output.say(f"{name}: {description}")
+    sys.stdout.flush()
+
+
+def _tally(report: Any) -> str:
+    counts = Counter(finding.severity for finding in report.findings)
+    words = [plural(counts[severity], severity) for severity in ("error", "warning", "note") if counts[severity]]
+    return ", ".join(["ok", *words] if report.ok else words)
 
 
 def explain(arguments: Arguments) -> int:

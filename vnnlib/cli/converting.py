@@ -68,9 +68,14 @@ def convert(arguments: Arguments) -> int:
         settings["networks"] = networks
     else:
         settings |= options.given(arguments, *options.READING)
-    if arguments.output is None and converter_for(arguments.source, arguments.format).__name__ != "convert_query":
+    job = converter_for(arguments.source, arguments.format).__name__
+    if arguments.output is None and job != "convert_query":
         raise error("bad-argument", "say where to write the result, with -o")
-    result = convert(arguments.source, arguments.output, **settings)
+    if job == "convert_benchmark":
+        with output.progress_bar("instances") as progress:
+            result = convert(arguments.source, arguments.output, progress=progress, notify=output.tell, **settings)
+    else:
+        result = convert(arguments.source, arguments.output, **settings)
     if isinstance(result, Translation):
         return _print_translation(result, arguments)
     output.warn(result.findings)
@@ -78,7 +83,7 @@ def convert(arguments: Arguments) -> int:
         output.print_json(result.to_json())
     else:
         output.say(f"wrote {arguments.output}: {result.summary()}")
-    return 0
+    return int(job == "convert_benchmark" and not result.ok)
 
 
 def _print_translation(translation: Any, arguments: Arguments) -> int:

@@ -82,7 +82,9 @@ def main(words: Sequence[str], started: float | None = None) -> int:
 def entry_point() -> NoReturn:
     started = time.monotonic()
     gc.set_threshold(100_000)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is not signal.SIG_IGN:  # `nohup` ignores SIGHUP.
+            signal.signal(ending, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # We share out the cores ourselves. The setting is taken back, so that other tools do not inherit it.

@@ -97,7 +97,9 @@ def progress_bar(title: str) -> Iterator[Callable[..., None]]:
 
     columns = (title, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
     remarks = progress.TextColumn("{task.description}", markup=False)
-    with progress.Progress(*columns, remarks, console=console.Console(stderr=True), transient=True) as bar:
+    # What is printed meanwhile goes above the bar, unless it is meant for a file.
+    screen, above = console.Console(stderr=True), sys.stdout.isatty()
+    with progress.Progress(*columns, remarks, console=screen, transient=True, redirect_stdout=above) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, total, remark=None: bar.update(
             task, completed=done, total=total, description=harmless(remark) if isinstance(remark, str) else ""

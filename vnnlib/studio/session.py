@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from vnnkit.conformance.benchmarks.benchmark import INDEX, Row, format_index
-from vnnkit.conformance.checks.check import kind_of
 from vnnkit.conformance.checks.models import check_fit
 from vnnkit.conformance.models.convert import convert_model
 from vnnkit.conformance.translate import convert_query
@@ -16,6 +15,7 @@ from vnnkit.converters.formats import onnx_file
 from vnnkit.converters.formats.registry import format_of
 from vnnkit.diagnostics import Finding, SourceText, VnnkitError, error
 from vnnkit.files import new_file, new_folder, plain_name, read_source, write_text
+from vnnkit.kinds import kind_of
 from vnnkit.model.model import load_model
 from vnnkit.query.analysis.lints import lints
 from vnnkit.query.printer import format_query

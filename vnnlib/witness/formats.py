@@ -20,6 +20,9 @@ from vnnkit.witness.answers import answer_of, split_answer
 
 _PAIR = re.compile(rb"\s*\(\s*(\|[^|]*\||[^\s()]+)\s+(?:\(\s*-\s+([^\s()]+)\s*\)|([^\s()]+))\s*\)")
 _HEADER = re.compile(rb"(\w+)\s+(\w+)\s*\[([\d,\s]*)\]")
+# The scorer splits a pair at its spaces, and a header at its spaces and commas.
+_PAIRS_FOR_SCORER = re.compile(rb"(?:\s*+\([^\s()]++[\t\r]*+[ \n]++[\t\r]*+[^\s()]++\s*+\))*+\s*+")
+_HEADER_FOR_SCORER = re.compile(rb"\w+\s+\w+\s+\[\s*(?:\d+\s*(?:,\s*\d+\s*)*)?\]\s*")
 _LINE = re.compile(rb"\S[^\r\n]*")
 
 
@@ -75,7 +78,7 @@ def _read_pairs(source: SourceText, start: int, instance: Instance) -> Assignmen
     assignment, flat = Assignment(), np.full(query.variable_count, np.nan)
     enclosed = _PAIR.match(text, start) is None
     position = text.index(b"(", start) + enclosed
-    order: dict[int, None] = {}
+    first_pair, order = position, dict[int, None]()
     while found := _PAIR.match(text, position):
         variable, position = names.get(found[1].strip(b"|")), found.end()
         if variable is None or variable in order:
@@ -95,6 +98,9 @@ def _read_pairs(source: SourceText, start: int, instance: Instance) -> Assignmen
         if (ours != tensor.start + np.arange(len(ours))).any():
             message = f"the scorer rejects this witness: the elements of {tensor.name} are not in index order"
             assignment.warnings.append(source.finding("witness-form", None, message))
+    if (plain := _PAIRS_FOR_SCORER.match(text, first_pair)) and plain.end() < position:
+        message = "the scorer rejects this witness: a pair is a name, a space and a plain number, as in (X_0 -0.5)"
+        assignment.warnings.append(source.finding("witness-form", plain.end(), message))
     if not enclosed:
         message = "the scorer rejects this witness: one more pair of parentheses must enclose it"
         assignment.warnings.append(source.finding("witness-form", None, message))
@@ -118,6 +124,9 @@ def _read_blocks(source: SourceText, start: int, instance: Instance) -> Assignme
         line = lines[position]
         if (header := _HEADER.fullmatch(line[0].rstrip())) is None:
             raise source.error("malformed-witness", line.start(), "expected a line such as `X float32 [1,2]`")
+        if not _HEADER_FOR_SCORER.fullmatch(line[0]):
+            message = "the scorer rejects this witness: it wants the spaces and commas of `X float32 [1,2]`"
+            assignment.warnings.append(source.finding("witness-form", line.start(), message))
         name, shape = header[1].decode(), tuple(int(size[:18]) for size in header[3].replace(b",", b" ").split())
         if name not in tensors or name in assignment.values:
             fault = "is given twice" if name in tensors else "is not a tensor of the query"

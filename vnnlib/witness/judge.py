@@ -125,7 +125,7 @@ def judge(instance: Instance, result: Result) -> Validation:
     findings = [*instance.warnings, *assignment.warnings, *_differences(query, assignment, values)]
     if not (failures := _failures(Evaluation(query, values))):
         return Validation("valid", tuple(findings), values=values)
-    beyond = _failures(Evaluation(query, values, spec.competition("input-tolerance")))
+    beyond = _failures(Evaluation(query, values, spec.scoring_rules().tolerance))
     for failure in beyond or failures:
         what = describe(query, failure.comparison) if failure.comparison else "this assertion"
         code = "assertion-fails" if beyond else "within-tolerance"
