@@ -35,7 +35,7 @@ _EXPORTS = {
     "training.recipe": ["Recipe"],
     "training.train": ["train"],
     "verifier.stars.reach": ["ReachableSet", "reach"],
-    "verifier.stars.sets": ["Star"],
+    "verifier.stars.star": ["Star"],
     "verifier.supports": ["supports"],
     "verifier.verdict": ["Sat", "TimedOut", "Unknown", "Unsat"],
     "verifier.verify": ["verify"],

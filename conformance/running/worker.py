@@ -18,6 +18,7 @@ from vnnkit.diagnostics import Finding, VnnkitError, error
 
 _GRACE_SECONDS = 0.9
 _PREPARING_SECONDS = 600.0
+_UNCOMPILED_SECONDS = 1.0
 _STARTED = "started"
 
 
@@ -107,17 +108,17 @@ def _serve(connection: Connection) -> None:
 
 
 def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object], None]) -> Outcome:
-    """Compiling counts as preparation, so a task that meets it starts again afterwards."""
-    from vnnkit.verifier.problem import COMPILING
-    from vnnkit.verifier.verdict import Sat
+    """Compiling counts as preparation, so a task that is slow for lack of compiled code starts again afterwards."""
+    from vnnkit.verifier.search.kernels.loading import is_compiling
+    from vnnkit.verifier.verdict import Sat, TimedOut
     from vnnkit.verifier.verify import compile_search, verify
 
-    compiled = threading.Event()
+    held_up = threading.Event()
 
-    def progress(message: str) -> None:
-        if message == COMPILING:
-            compiled.set()
-            send(message)
+    def is_held_up() -> bool:
+        if is_compiling() and time.monotonic() - started > min(_UNCOMPILED_SECONDS, task.seconds / 2):
+            held_up.set()
+        return held_up.is_set()
 
     options = {"method": settings.method, "attack": settings.attack, "safe_region": settings.safe_region}
     first = time.monotonic()
@@ -126,11 +127,11 @@ def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object]
         started = time.monotonic()
         parts = loader.parts(task.benchmark.file(task.row.query), task.benchmark.models(task.row))
         left = max(task.seconds - (time.monotonic() - started), 0)
-        verdict = verify(*parts, timeout=left, jobs=task.jobs, progress=progress, **options)  # type: ignore[arg-type]
-        if not compiled.is_set():
+        verdict = verify(*parts, timeout=left, jobs=task.jobs, stop=is_held_up, **options)  # type: ignore[arg-type]
+        if not (held_up.is_set() and isinstance(verdict, TimedOut)):
             break
-        compile_search()
-        compiled.clear()
+        compile_search(send)
+        held_up.clear()
     witness = str(verdict.witness).encode() if isinstance(verdict, Sat) else None
     answer = "timeout" if verdict.answer == "timed-out" else verdict.answer
     return Outcome(answer, time.monotonic() - started, started - first, witness, verdict.warnings)

@@ -13,7 +13,6 @@ from vnnkit.verifier.results import Found, Open, Result
 
 # With no more free inputs than this, splitting them pays.
 FEW_INPUTS = 16
-COMPILING = "compiling the search; later runs reuse the result"
 
 
 def varies(lower: Array, upper: Array) -> Array:

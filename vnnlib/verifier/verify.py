@@ -21,6 +21,7 @@ from vnnkit.model.load import model_files
 from vnnkit.query.analysis.lints import lints
 from vnnkit.query.query import Query
 from vnnkit.verifier.control import Control, StoppedError, neurons_to_split
+from vnnkit.verifier.search.kernels.loading import load_now
 from vnnkit.verifier.solve import solve
 from vnnkit.verifier.verdict import TimedOut, Unsat, Verdict
 
@@ -35,9 +36,7 @@ def _libraries() -> Any:
 
 def compile_search(progress: Callable[[str], None] = lambda _: None) -> None:
     """Fill the cache of compiled code now, so that no later run spends its time on that."""
-    from vnnkit.verifier.search.kernels.driver import load
-
-    load(progress)
+    load_now(progress)
 
 
 def verify(

@@ -4,8 +4,9 @@ The generators here yield the result of each search that they run, and `combine`
 cover every case.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext, Subdomain, varies
 from vnnkit.verifier.results import Found, Open, Proved, Result, combine
 from vnnkit.verifier.search.attack import attack
+from vnnkit.verifier.search.branching import Branching
+from vnnkit.verifier.search.frontier import BUDGET_SPENT
+from vnnkit.verifier.search.kernels import loading
 from vnnkit.verifier.search.neurons import bound_cases, search_neurons
 
 _TINY_CORE, _TINY_CASES = 12, 64
@@ -76,28 +80,59 @@ def _search_group(problem: Problem, context: SearchContext, refined: int | None)
         if context.attack:
             yield attack(problem, context, nanoseconds=5e7)
         yield context.settle(Subdomain(*problem.hull(), {}))
-    elif refined is not None:
-        yield _with_stars(problem, core, refined, context)
-    else:
-        bounded = bound_cases(problem, core, 0, context)
-        yield bounded.proved
-        if len(bounded.rest):
-            yield _search_core(bounded.rest, core, context)
+        return
+    proved, problem, _ = bound_cases(problem, core, 0, context)
+    yield proved
+    if len(problem):
+        yield _search_core(problem, core, context) if refined is None else _with_stars(problem, core, refined, context)
 
 
 def _search_core(problem: Problem, core: Core, context: SearchContext) -> Result:
-    if core.only_relu and core.neurons <= _TINY_CORE and len(problem) <= _TINY_CASES:
+    if _is_tiny(problem, core):
         return _with_stars(problem, core, core.neurons, context)
-    if core.only_relu and 0 < core.inputs <= FEW_INPUTS and core.neurons <= _LARGEST_COMPILED_CORE:
-        from vnnkit.verifier.search.kernels.driver import search_boxes
-
-        return search_boxes(problem, core, context)
+    if _suits_kernels(core):
+        return _compiled(problem, core, context, lambda ready: Branching(core, problem, context).search(ready))
     return search_neurons(problem, core, context)
 
 
+def _is_tiny(problem: Problem, core: Core) -> bool:
+    """Enumerating its stars in Python takes less time than loading the compiled code."""
+    return core.only_relu and core.neurons <= _TINY_CORE and len(problem) <= _TINY_CASES
+
+
+def _suits_kernels(core: Core) -> bool:
+    return core.only_relu and 0 < core.inputs <= FEW_INPUTS and core.neurons <= _LARGEST_COMPILED_CORE
+
+
+def _compiled(
+    problem: Problem,
+    core: Core,
+    context: SearchContext,
+    meanwhile: Callable[[Callable[[], bool]], Result],
+    as_stars: bool = False,
+) -> Result:
+    """The compiled search. While the compiler is at work, `meanwhile` searches, until its argument returns true."""
+    if not loading.load_soon(context.notify):
+        if context.records:
+            # Only the compiled search keeps all that a certificate needs.
+            loading.wait(context)
+        elif (result := meanwhile(lambda: not loading.is_compiling())) is not BUDGET_SPENT:
+            return result
+    from vnnkit.verifier.search.kernels.driver import search_boxes
+
+    return search_boxes(problem, core, context, as_stars)
+
+
 def _with_stars(problem: Problem, core: Core, refined: int, context: SearchContext) -> Result:
-    from vnnkit.verifier.stars.enumeration import refinement, search_stars
+    from vnnkit.verifier.stars.enumeration import search_stars
+    from vnnkit.verifier.stars.propagation import refinement
 
     splits = refinement(core, refined)
-    results = (search_stars(core, core.regions(group), group.cases, splits, context) for group in _by_box(problem))
-    return combine(problem.cases, results)
+
+    def search_box(group: Problem) -> Result:
+        in_python = partial(search_stars, core, core.regions(group), group.cases, splits, context)
+        if splits.all() and _suits_kernels(core) and not _is_tiny(group, core):
+            return _compiled(group, core, context, in_python, as_stars=True)
+        return in_python()
+
+    return combine(problem.cases, map(search_box, _by_box(problem)))

@@ -1,85 +1,99 @@
 """Running the compiled search on all threads, a part at a time."""
 
 import itertools
-import threading
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numba.core import event
 
 from vnnkit.verifier.bounds.core import Core, Regions
-from vnnkit.verifier.problem import COMPILING, Problem, SearchContext
+from vnnkit.verifier.network.rounding import Array
+from vnnkit.verifier.problem import Problem, SearchContext, Subdomain
 from vnnkit.verifier.results import Proved, Result
 from vnnkit.verifier.search.frontier import Expansion, Frontier, branch_and_bound
-from vnnkit.verifier.search.kernels.bounds import Part
-from vnnkit.verifier.search.kernels.explore import explore
+from vnnkit.verifier.search.kernels.explore import INPUT_SPLIT, NEURON_SPLIT, REFUTED, STUCK, explore
+from vnnkit.verifier.search.kernels.workspace import Part
+from vnnkit.verifier.tree import Tree
 
-# In units of a small part, which takes a few microseconds.
-_FIRST_BUDGET, _BUDGET = 100.0, 2000.0
+# In units of a small part, which takes a few microseconds. The first calls are short, to give all threads work.
+_FIRST_BUDGET, _BUDGET = 100, 2000
 _MOST_BYTES = 500_000_000
-_LOADING = threading.Lock()
 
 
-def _size(part: Part) -> int:
-    return int(part.matrix.nbytes + part.cases.nbytes + part.signs.nbytes + 1000)
+class _OpenPart(NamedTuple):
+    part: Part
+    node: Tree
+
+    def priority(self) -> tuple[int, float]:
+        """The largest part comes first, which finds solutions soonest."""
+        return self.part.depth, self.part.miss
+
+    def size(self) -> int:
+        return int(self.part.matrix.nbytes + self.part.cases.nbytes + self.part.phases.nbytes + 1000)
 
 
-class _Notice(event.Listener):
-    def __init__(self, notify: Callable[[str], None]) -> None:
-        self._notify, self._said = notify, False
+def search_boxes(problem: Problem, core: Core, context: SearchContext, as_stars: bool = False) -> Result:
+    """For a core of ReLUs, by splitting inputs or, `as_stars`, only neurons. Compiles the kernels if they are not."""
+    frontier, calls = Frontier(_OpenPart.priority, _OpenPart.size, _MOST_BYTES), itertools.count(1)
 
-    def on_start(self, _: Any) -> None:
-        if not self._said:
-            self._said = True
-            self._notify(COMPILING)
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
-def load(notify: Callable[[str], None]) -> None:
-    """Read the compiled code from the cache, or compile it."""
-    with _LOADING, event.install_listener("numba:compile", _Notice(notify)):
-        if not explore.signatures:  # type: ignore[attr-defined]
-            floats = np.zeros((1, 1))
-            explore(floats, floats, np.zeros((1, 1), np.int64), floats, np.zeros(1, np.int8), 0, 1, 0.0)
-
-
-def _whole(core: Core, regions: Regions) -> Part:
-    used = core.matrix != 0
-    end = np.where(used.any(axis=1), used.shape[1] - used[:, ::-1].argmax(axis=1), 0)
-    layout = np.column_stack([used.argmax(axis=1), end, np.arange(len(end))]).astype(np.int64)
-    facts = np.column_stack([core.bias, core.slack, core.root.row_lower, core.root.row_upper])
-    limits = regions.row_upper[core.neurons :]
-    limits = np.where(limits < core.root.row_upper[core.neurons :], limits, np.inf)
-    boxes = [
-        np.broadcast_to(side, (core.inputs, limits.shape[1])) for side in (regions.input_lower, regions.input_upper)
-    ]
-    cases = np.ascontiguousarray(np.vstack([*boxes, limits]).T)
-    return Part(core.matrix, facts, layout, cases, np.zeros(core.neurons, np.int8), 0, 0.0)
-
-
-def search_boxes(problem: Problem, core: Core, context: SearchContext) -> Result:
-    load(context.notify)
-    inputs, calls = core.inputs, itertools.count(1)
-    # The largest part comes first, which finds solutions soonest.
-    frontier = Frontier[Part](lambda part: (part.depth, part.miss), _size, _MOST_BYTES)
-
-    def expand(part: Part) -> Expansion[Part]:
-        context.report(np.nan, len(frontier))
+    def expand(taken: _OpenPart) -> Expansion[_OpenPart]:
+        context.report(np.nan, len(frontier) + 1)
         budget = min(_BUDGET, _FIRST_BUDGET * next(calls))
-        found, stuck, point, miss = explore(*part[:-1], inputs, budget)
-        parts = [Part(*fields) for fields in found]
+        log = np.empty((budget if context.records else 0, 3))
+        stack, examined, fate, point, miss = explore(*taken.part[:-1], core.inputs, as_stars, float(budget), log)
         if miss <= 0 and (offered := context.offer(core.with_fixed_inputs(point[:, None]))).is_final:
             return Expansion(results=[offered])
-        if not stuck:
-            return Expansion(parts)
-        leaf, low, high = parts.pop(), core.root.row_lower.copy(), core.root.row_upper.copy()
-        low[: core.neurons][leaf.signs > 0] = np.maximum(low[: core.neurons][leaf.signs > 0], 0)
-        high[: core.neurons][leaf.signs < 0] = np.minimum(high[: core.neurons][leaf.signs < 0], 0)
-        lower, upper = leaf.cases[:, :inputs].min(axis=0), leaf.cases[:, inputs : 2 * inputs].max(axis=0)
-        return Expansion(parts, [context.settle(core.subdomain(Regions(lower[:, None], upper[:, None], low, high)))])
+        nodes = _grow(taken.node, log[:examined], core) if context.records else [taken.node] * len(stack)
+        children = [_OpenPart(Part(*fields), node) for fields, node in zip(stack, nodes, strict=True)]
+        if fate != STUCK:
+            return Expansion(children)
+        stuck = children.pop()
+        settled = context.settle(_subdomain(core, stuck.part))
+        if isinstance(settled, Proved):
+            stuck.node.graft(settled.tree)
+        return Expansion(children, [settled])
 
-    frontier.extend([_whole(core, core.regions(problem))])
-    return branch_and_bound(frontier, expand, context, Proved.by("input splitting", problem.cases))
+    tree = Tree.start(context.records)
+    frontier.extend([_OpenPart(root_part(core, core.regions(problem)), tree)])
+    return branch_and_bound(frontier, expand, context, Proved(problem.cases, tree))
+
+
+def root_part(core: Core, regions: Regions) -> Part:
+    """With one case for each region."""
+    is_used = core.matrix != 0
+    starts = is_used.argmax(axis=1)
+    ends = np.where(is_used.any(axis=1), is_used.shape[1] - is_used[:, ::-1].argmax(axis=1), 0)
+    layout = np.column_stack([starts, ends, np.arange(len(ends))]).astype(np.int64)
+    row_bounds = np.column_stack([core.bias, core.slack, core.root.row_lower, core.root.row_upper])
+    limits = core.limits(regions)
+    shape = core.inputs, limits.shape[1]
+    cases = np.vstack(
+        [np.broadcast_to(regions.input_lower, shape), np.broadcast_to(regions.input_upper, shape), limits]
+    )
+    return Part(core.matrix, row_bounds, layout, np.ascontiguousarray(cases.T), np.zeros(core.neurons, np.int8), 0, 0.0)
+
+
+def _grow(root: Tree, log: Array, core: Core) -> list[Tree]:
+    """Replay the kernel's steps on the tree. Returns the node of each part that is left on its stack."""
+    stack = [root]
+    for fate, index, value in log.tolist():
+        node = stack.pop()
+        if fate == REFUTED:
+            node.close("cuts")
+        elif fate == STUCK:
+            stack.append(node)
+        elif fate == NEURON_SPLIT:
+            stack += node.divide(core.neuron_split(int(index)))
+        else:
+            halves = node.divide(core.input_split(int(index), value))
+            stack += halves if fate == INPUT_SPLIT else reversed(halves)
+    return stack
+
+
+def _subdomain(core: Core, part: Part) -> Subdomain:
+    """The hull of the part's boxes, with the sign of each neuron."""
+    lower, upper = core.root.row_lower.copy(), core.root.row_upper.copy()
+    active, inactive = np.flatnonzero(part.phases > 0), np.flatnonzero(part.phases < 0)
+    lower[active], upper[inactive] = np.maximum(lower[active], 0), np.minimum(upper[inactive], 0)
+    box_lower, box_upper = np.split(part.cases[:, : 2 * core.inputs].T, 2)
+    hull = box_lower.min(axis=1, keepdims=True), box_upper.max(axis=1, keepdims=True)
+    return core.subdomain(Regions(*hull, lower, upper))
