@@ -94,16 +94,16 @@ class Graph:
         shape = self.choose([(), like.shape, tuple(size if axis == 1 else 1 for axis, size in enumerate(like.shape))])
         return self.constant(shape, like.dtype, infinite=self.wildness / 10)
 
-    def node(self, kind, *operands, results=1, domain="", **attributes):
+    def node(self, kind, *operands, results=1, **attributes):
         """One of its results. An operand or attribute that is None is left out."""
         names = [f"T{len(self.nodes)}_{at}" for at in range(results)]
         inputs = [each.name if each else "" for each in operands]
         while inputs and not inputs[-1]:
             inputs.pop()
-        node = helper.make_node(kind, inputs, names, domain=domain, **attributes)
+        node = helper.make_node(kind, inputs, names, **attributes)
         types = {t.name: helper.make_tensor_type_proto(_onnx_type(t.dtype), t.shape) for t in operands if t}
         try:
-            schema = onnx.defs.get_schema(kind, 1 if domain else self.opset, domain)
+            schema = onnx.defs.get_schema(kind, self.opset)
             inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, self.weights, None, self._opsets())
             found = inferred[name := self.choose(names)].tensor_type
         except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError, KeyError):
@@ -261,6 +261,67 @@ def _with_axes(kind):
     return lambda g, x: g.node(kind, x, g.store([0])) if g.opset >= 13 else g.node(kind, x, axes=[0])
 
 
+def _recurrent(kind, gates):
+    def step(g, x):
+        x, hidden, direction = g.of_rank(x, 3), g.choose([1, 2]), g.choose(["forward", "reverse", "bidirectional"])
+        ways = 2 if direction == "bidirectional" else 1
+        weights = [g.constant((ways, gates * hidden, size), x.dtype) for size in (x.shape[-1], hidden)]
+        bias = g.constant((ways, 2 * gates * hidden), x.dtype) if g.chance() else None
+        settings = {"clip": abs(g.number()) or None} if g.chance(0.2) else {}
+        settings |= {"linear_before_reset": g.choose([0, 1])} if kind == "GRU" else {}
+        return g.node(kind, x, *weights, bias, results=2, hidden_size=hidden, direction=direction, **settings)
+
+    return step
+
+
+def _normalisation(kind):
+    def step(g, x):
+        x = x if len(x.shape) > 2 else g.of_rank(x, 3)
+        settings = {"num_groups": g.choose([1, x.shape[1]])} if kind == "GroupNormalization" else {}
+        settings |= {"epsilon": abs(g.number())} if g.chance(0.3) else {}
+        return g.node(kind, x, *(g.constant(x.shape[1:2], x.dtype) for _ in range(2)), **settings)
+
+    return step
+
+
+def _position(kind):
+    def step(g, x):
+        last = g.choose([0, 1]) if g.opset >= 12 else None
+        return g.node(kind, x, axis=g.axis(x), keepdims=g.choose([0, 1]), select_last_index=last)
+
+    return step
+
+
+def _einsum(g, x):
+    x = g.of_rank(x, 2)
+    equation, *others = g.choose([("ij->j",), ("ij,ij->i", x), ("ij,kj->ik", g.constant((2, x.shape[1]), x.dtype))])
+    return g.node("Einsum", x, *others, equation=equation)
+
+
+def _resize(g, x):
+    scales, mode = g.store([1, 1, g.choose([1, 2, 1.5]), g.choose([2, 3])], np.float32), g.choose(["nearest", "linear"])
+    coordinates = g.choose(["half_pixel", "asymmetric", "align_corners"])
+    return g.node("Resize", g.of_rank(x, 4), None, scales, mode=mode, coordinate_transformation_mode=coordinates)
+
+
+def _scatter(kind):
+    return lambda g, x: g.node(kind, x := g.reshaped(x, (x.size,)), g.store([-1]), g.constant((1,), x.dtype, 0.1))
+
+
+def _classical(kind, *lists):
+    """Shapes are not inferred in this domain."""
+
+    def step(g, x):
+        x = g.of_rank(x, 2)
+        settings = {name: g.numbers(x.shape[1:], np.float32).tolist() for name in lists}
+        name, shape = f"T{len(g.nodes)}_0", x.shape if kind == "Scaler" else (x.shape[0], 1)
+        g.nodes.append(helper.make_node(kind, [x.name], [name], domain="ai.onnx.ml", **settings))
+        g.tensors.append(Tensor(name, shape, FLOATS[1]))
+        return g.tensors[-1]
+
+    return step
+
+
 def _masked_softmax(g, x):
     lowest = g.choose([-np.inf, np.finfo(x.dtype).min, -1e4]) if x.dtype.kind == "f" else -9
     is_masked = g.random.random(x.shape) < 0.4
@@ -312,6 +373,25 @@ STEPS = {
     **{kind: binary(kind) for kind in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")},
     **{kind: binary(kind, most=3) for kind in ("Max", "Min", "Sum")},
     **{kind: reduction(kind) for kind in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")},
+    **{kind: reduction(kind) for kind in ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")},
+    **{kind: plain(kind) for kind in ("Atan", "Cosh", "Sinh", "Tan", "Mish", "Softsign")},
+    **{kind: _position(kind) for kind in ("ArgMax", "ArgMin")},
+    **{kind: _recurrent(kind, gates) for kind, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))},
+    **{kind: _normalisation(kind) for kind in ("GroupNormalization", "InstanceNormalization")},
+    **{kind: _scatter(kind) for kind in ("Scatter", "ScatterElements")},
+    "CumSum": lambda g, x: g.node(
+        "CumSum", x, g.store(g.axis(x)), exclusive=g.choose([0, 1]), reverse=g.choose([0, 1])
+    ),
+    "Einsum": _einsum,
+    "Hardmax": lambda g, x: g.node("Hardmax", x, axis=g.axis(x)),
+    "LinearRegressor": _classical("LinearRegressor", "coefficients"),
+    "Mean": binary("Mean", most=3),
+    "OneHot": lambda g, x: g.node("OneHot", x, g.store(3), g.constant((2,), g.choose(TYPES))),
+    "Scaler": _classical("Scaler", "offset", "scale"),
+    "ScatterND": lambda g, x: g.node("ScatterND", x, g.store([[0]]), g.constant((1, *x.shape[1:]), x.dtype, 0.1)),
+    "ThresholdedRelu": plain("ThresholdedRelu", "alpha"),
+    "Trilu": lambda g, x: g.node("Trilu", g.of_rank(x, 2), upper=g.choose([0, 1])),
+    "Xor": lambda g, x: g.node("Xor", _condition(g, x), _condition(g, x)),
     "And": lambda g, x: g.node("And", _condition(g, x), _condition(g, x)),
     "AveragePool": _pool("AveragePool", "ceil_mode", "count_include_pad"),
     "BatchNormalization": _batch_normalisation,
@@ -341,7 +421,7 @@ STEPS = {
     "Pad": _pad,
     "Pow": _power,
     "Reshape": lambda g, x: g.node("Reshape", x, g.store([-1])),
-    "Resize": lambda g, x: g.node("Resize", g.of_rank(x, 4), None, g.store([1, 1, 2, 1], np.float32)),
+    "Resize": _resize,
     "Selu": plain("Selu", "alpha", "gamma"),
     "Shape": lambda g, x: g.node("Mul", x, g.cast(g.node("Shape", g.of_rank(x, 1)), x.dtype)),
     "Size": lambda g, x: g.node("Add", x, g.cast(g.node("Size", x), x.dtype)),

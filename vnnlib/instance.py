@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from vnnkit import spec
 from vnnkit.converters.networks import NetworkLike, load_network
@@ -14,11 +17,12 @@ from vnnkit.diagnostics import Finding, VnnkitError, errors, past_limit, tolerat
 from vnnkit.files import PathLike
 from vnnkit.model.model import Array, Model, Port
 from vnnkit.model.structure import isomorphic
+from vnnkit.query.analysis.region import plain_hull
 from vnnkit.query.helpers import without_helpers
 from vnnkit.query.query import Query
 from vnnkit.query.reading.read import as_query
 from vnnkit.query.transform import redeclared, unsafe_region
-from vnnkit.query.tree import Network, Role, Tensor
+from vnnkit.query.tree import Compare, Network, Number, Role, Tensor, Variable
 
 T = TypeVar("T")
 Networks = NetworkLike | Mapping[str, NetworkLike]
@@ -35,11 +39,15 @@ class Link:
 
 @dataclass(frozen=True)
 class Instance:
-    """`models` has one for every network, and `links` one for every tensor."""
+    """`models` has one for every network, and `links` one for every tensor.
+
+    `examples` has a value for each input tensor, in its link's shape and type, at which the models run.
+    """
 
     query: Query
     models: Mapping[str, Model]
     links: Mapping[str, Link]
+    examples: Mapping[str, Array] = field(repr=False)
     warnings: tuple[Finding, ...] = ()
 
     def replay(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -57,6 +65,9 @@ class Instance:
             values |= {t.name: result.reshape(t.shape) for t, result in zip(computed, results, strict=False)}
         return values
 
+    def type_of(self, variable: int) -> np.dtype[Any]:
+        return self.links[self.query.tensor_of(variable).name].dtype
+
     def split(self, point: Array) -> dict[str, Array]:
         """The input tensors in a flat vector of all inputs."""
         return {t.name: point[t.span] for t in self.query.tensors if t.role is Role.INPUT}
@@ -71,7 +82,18 @@ def open_instance(query: PathLike | Query, networks: Networks, safe_region: bool
     instance, findings = bind(query, models)
     warnings = tolerate([*query.warnings, *(f for model in models.values() for f in model.findings), *findings])
     assert instance is not None
-    return replace(instance, query=unsafe_region(instance.query) if safe_region else instance.query, warnings=warnings)
+    query = unsafe_region(instance.query) if safe_region else instance.query
+    return replace(instance, query=replace(query, assertions=(*query.assertions, *_held(instance))), warnings=warnings)
+
+
+def _held(instance: Instance) -> Iterator[Compare]:
+    """What `initialized` says, as assertions: each element of such an input equals the model's initializer."""
+    for tensor in instance.query.tensors:
+        if tensor.initialized:
+            for variable, value in enumerate(instance.examples[tensor.name].ravel().tolist(), tensor.start):
+                if not math.isfinite(value):
+                    raise instance.query.source.error("unsupported", tensor.at, f"{tensor.name} holds {value}")
+                yield Compare("==", Variable(variable), Number(Fraction(value)), tensor.at)
 
 
 def declared_shape(query: Query, name: str) -> tuple[int, ...] | None:
@@ -112,7 +134,7 @@ def bind(query: Query, models: Mapping[str, Model]) -> tuple[Instance | None, li
             binder.findings.append(query.source.finding("not-isomorphic", network.at, message))
     if any(not spec.rules()[finding.code].departure for finding in errors(binder.findings)):
         return None, binder.findings
-    return Instance(redeclared(query, networks), every, binder.links), binder.findings
+    return Instance(redeclared(query, networks), every, binder.links, binder.examples), binder.findings
 
 
 def _without_helpers(query: Query, model: Model) -> Query:
@@ -129,6 +151,7 @@ class _Binder:
         self._query = query
         self.findings: list[Finding] = []
         self.links: dict[str, Link] = {}
+        self.examples: dict[str, Array] = {}
 
     def _report(self, code: str, tensor: Tensor | Network, message: str, hint: str | None = None) -> None:
         self.findings.append(self._query.source.finding(code, tensor.at, message, hint))
@@ -137,16 +160,48 @@ class _Binder:
         match = self._by_name if self._query.generation == 1 else self._by_position
         pairs = sorted(match(network, model), key=lambda pair: list(Role).index(pair[0].role))
         ports = {port.name: port for port in (*model.listed_inputs, *model.outputs)}
-        feeds = {}
-        for tensor, name in pairs:
-            if tensor.role is Role.INPUT:
-                shape = self._input_shape(tensor, ports[name], model)
-                feeds[name] = np.zeros(shape, ports[name].dtype)
-                self._link(tensor, name, feeds[name])
+        inputs = [(tensor, name) for tensor, name in pairs if tensor.role is Role.INPUT]
+        for tensor, name in inputs:
+            self._link(tensor, name, np.zeros(self._input_shape(tensor, ports[name], model), ports[name].dtype))
         computed = [(tensor, name) for tensor, name in pairs if tensor.role is not Role.INPUT]
-        for (tensor, name), value in zip(computed, model.run(feeds, [name for _, name in computed]), strict=False):
+        results = self._first_run(model, [tensor for tensor, _ in inputs], [name for _, name in computed])
+        for (tensor, name), value in zip(computed, results, strict=False):
             self._link(tensor, name, value)
         return replace(network, tensors=tuple(tensor for tensor, _ in pairs))
+
+    def _first_run(self, model: Model, inputs: list[Tensor], wanted: list[str]) -> list[Array]:
+        """A model may stop with an error outside the query's region, as when it divides by an integer input."""
+        refusals = []
+        for point in self._trial_points(all(self.links[tensor.name].dtype.kind == "f" for tensor in inputs)):
+            self.examples |= {tensor.name: self._example(tensor, model, point) for tensor in inputs}
+            try:
+                return model.run({self.links[t.name].name: self.examples[t.name] for t in inputs}, wanted)
+            except VnnkitError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+    def _trial_points(self, zeros_first: bool) -> Iterator[Array]:
+        """Vectors of all inputs. Finding the region takes time on a large query, and floats seldom need it."""
+        zeros = np.zeros(self._query.input_count)
+        if zeros_first:
+            yield zeros
+        with suppress(VnnkitError):
+            lower, upper = plain_hull(self._query) or (zeros - np.inf, zeros + np.inf)
+            for guess in (1, -1):
+                yield np.clip(zeros + guess, lower, upper)
+            for end in (lower, upper):
+                yield np.where(np.isfinite(end), end, 0)
+        yield zeros
+
+    def _example(self, tensor: Tensor, model: Model, point: Array) -> Array:
+        link = self.links[tensor.name]
+        if tensor.initialized and link.name in model.initializers:
+            return numpy_helper.to_array(model.initializers[link.name])
+        # In 1.0, only the model tells that a tensor is an input.
+        if tensor.span.stop > len(point) or tensor.size != math.prod(link.shape):
+            return np.zeros(link.shape, link.dtype)
+        with np.errstate(all="ignore"):
+            return point[tensor.span].astype(link.dtype).reshape(link.shape)
 
     def _by_position(self, network: Network, model: Model) -> Iterator[tuple[Tensor, str]]:
         declared = network.with_role(Role.INPUT)

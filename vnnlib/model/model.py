@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
 from vnnkit import spec
-from vnnkit.diagnostics import Finding, VnnkitError, error, tolerate
+from vnnkit.diagnostics import Finding, VnnkitError, error, past_limit, tolerate
 from vnnkit.files import PathLike
 from vnnkit.model.load import load_proto, stored_tensors
 
@@ -208,7 +208,7 @@ def open_model(source: ModelLike) -> Model:
     if isinstance(source, Model):
         return source
     proto, name = (source, "<model>") if isinstance(source, onnx.ModelProto) else (load_proto(source), str(source))
-    return _widened(Model(proto, name))
+    return _widened(Model(_densified(proto, name), name))
 
 
 def load_model(source: ModelLike) -> Model:
@@ -228,6 +228,28 @@ def _weight_faults(model: Model) -> Iterator[Finding]:
                 continue
             if count := int(np.isnan(values).sum()):
                 yield Finding("nan-weight", f"this tensor holds NaN, in {count} of its entries", model.name, node=name)
+
+
+def _densified(proto: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """With sparse initializers as ordinary ones, which is how onnxruntime reads them too."""
+    if not proto.graph.sparse_initializer:
+        return proto
+    dense = onnx.ModelProto()
+    dense.CopyFrom(proto)
+    del dense.graph.sparse_initializer[:]
+    for sparse in proto.graph.sparse_initializer:
+        if math.prod(sparse.dims) > spec.limit("weights"):
+            raise past_limit("weights", name)
+        try:
+            onnx.checker.check_sparse_tensor(sparse)
+            values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+        except (ValueError, TypeError, onnx.checker.ValidationError) as fault:
+            raise error("invalid-onnx", f"the sparse tensor `{sparse.values.name}` is faulty: {fault}", name) from None
+        array = np.zeros(tuple(sparse.dims), values.dtype)
+        # Each index is a flat position, or a row of coordinates.
+        array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
+        dense.graph.initializer.append(numpy_helper.from_array(array, sparse.values.name))
+    return dense
 
 
 def _widened(model: Model) -> Model:

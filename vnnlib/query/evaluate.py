@@ -83,6 +83,11 @@ class Evaluation:
             lenient = bool(self._tolerance) and self._on_inputs(formula)
             return fold(formula, partial(self._combine, lenient=lenient), connectives, self._done[lenient])
 
+    def value(self, term: Term) -> float:
+        """Of a term of a 2.x query."""
+        with np.errstate(all="ignore"):
+            return float(fold(term, self._typed, done=self._terms))
+
     def _on_inputs(self, node: Node) -> bool:
         return 0 <= highest_variable(node, self._highest) < self._query.input_count
 
@@ -134,12 +139,12 @@ class Evaluation:
             return value if isinstance(value, np.floating) else int(value)
         if isinstance(node, Number):
             return float(node.value)
-        return _calculate(node.operator, operands)
+        return calculate(node.operator, operands)
 
     def _exact(self, node: Term, operands: list[Fraction]) -> Fraction:
         if isinstance(node, Variable):
             return Fraction(self._flat[node.index])
-        value = node.value if isinstance(node, Number) else _calculate(node.operator, operands)
+        value = node.value if isinstance(node, Number) else calculate(node.operator, operands)
         if max(value.numerator.bit_length(), value.denominator.bit_length()) > _LARGEST_EXACT_BITS:
             raise OverflowError
         return value
@@ -172,7 +177,17 @@ class Evaluation:
         return Failure(table.comparison(row), float(margins[row]), int(table.row_at[row]))
 
 
-def _calculate(symbol: str, operands: list[Any]) -> Any:
+def constant_holds(comparison: Compare) -> bool:
+    """For a 2.x comparison of numbers alone. With no variable to give it a type, it is computed in float64."""
+
+    def combine(node: Term, operands: list[float]) -> float:
+        return calculate(node.operator, operands) if isinstance(node, Arithmetic) else float(node.value)  # type: ignore[union-attr]
+
+    return bool(_WITH_SLACK[comparison.relation](fold(comparison.left, combine), fold(comparison.right, combine), 0))
+
+
+def calculate(symbol: str, operands: list[Any]) -> Any:
+    """From left to right, in whatever types the operands have."""
     if symbol == "abs":
         return abs(operands[0])
     if symbol == "-":

@@ -16,11 +16,10 @@ from vnnkit.diagnostics import VnnkitError
 from vnnkit.instance import Instance
 from vnnkit.query.analysis.region import affordable, implied_box
 from vnnkit.query.evaluate import Evaluation
-from vnnkit.query.transform import substituted
 from vnnkit.query.tree import Array, Role
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.lowering.encoding import cases_of
-from vnnkit.verifier.lowering.variables import representatives
+from vnnkit.verifier.lowering.ties import Ties
 from vnnkit.verifier.search.attack import finite_box
 from vnnkit.witness.judge import CheckedWitness, accept
 
@@ -48,10 +47,10 @@ class _Search:
 
     def __init__(self, instance: Instance) -> None:
         self._instance, self._random = instance, np.random.default_rng(0)
-        first, count = representatives(instance), instance.query.input_count
-        query, self._first = substituted(instance.query, first), first[:count]
+        self._ties = Ties.of(instance)
+        query, count = self._ties.query, instance.query.input_count
         taken, _ = affordable(query.assertions, max(_MOST_BOX_CELLS // max(count, 1), 1))
-        cases = cases_of(instance, query, taken)
+        cases = cases_of(self._ties, taken)
         lower, upper = cases.lower, cases.upper
         if query.is_real:
             hull = implied_box(query, lower.min(axis=0, initial=np.inf), upper.max(axis=0, initial=-np.inf))
@@ -108,8 +107,8 @@ class _Search:
 
     def _judge(self, point: Array) -> tuple[float, CheckedWitness | None]:
         """How far the query is from holding there. A point at which the model fails is no solution."""
-        inputs = self._instance.split(np.where(self._is_integer, point.round(), point)[self._first])
         try:
+            inputs = self._ties.tensors_at(np.where(self._is_integer, point.round(), point))
             values = self._instance.replay(inputs)
         except VnnkitError:
             return math.inf, None

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vnnkit.diagnostics import VnnkitError
 from vnnkit.query.evaluate import Evaluation
 from vnnkit.query.tree import Array, Formula
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.lowering.encoding import Cases
-from vnnkit.verifier.lowering.variables import Variables, type_of
+from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.problem import Problem, Subdomain
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Outlook, Proved, Result
 from vnnkit.witness.judge import accept
@@ -65,13 +66,19 @@ class CandidateChecker:
         return _TOO_CLOSE if self._padded and self._misses > _MOST_NEAR_MISSES else NOTHING_FOUND
 
     def _try(self, point: Array) -> Found | None:
-        instance, lowered = self._lowered.instance, self._lowered
+        instance = self._lowered.instance
         for variant in self._variants(point):
             self.check()
-            if (witness := accept(instance, lowered.named(variant))) is not None:
+            try:
+                inputs = self._lowered.named(variant)
+                witness = accept(instance, inputs)
+            except VnnkitError:
+                # onnxruntime stops at some inputs, such as an integer divisor of zero. They solve nothing.
+                continue
+            if witness is not None:
                 return Found(witness)
             if self._deferred:
-                evaluation = Evaluation(instance.query, instance.replay(lowered.named(variant)))
+                evaluation = Evaluation(instance.query, instance.replay(inputs))
                 for clause in self._deferred:
                     if evaluation.failure(clause) is not None:
                         return Found(BrokenClause(clause, evaluation))
@@ -110,7 +117,7 @@ class CandidateChecker:
         lowered, result = self._lowered, point.copy()
         steps = np.broadcast_to(steps, point.shape)
         for inside, _ in lowered.elements(lowered.inputs):
-            dtype = type_of(lowered.instance, int(lowered.inputs[inside.argmax()]))
+            dtype = lowered.instance.type_of(int(lowered.inputs[inside.argmax()]))
             if dtype.kind == "f":
                 held = point.astype(dtype)
                 spacing = np.nextafter(held, np.copysign(np.inf, steps).astype(dtype)) - held

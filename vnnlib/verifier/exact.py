@@ -29,7 +29,7 @@ from vnnkit.query.tree import (
 )
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.lowering.encoding import Cases
-from vnnkit.verifier.lowering.variables import Variables, type_of
+from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.network.activations import RELU, SQUARE, STEP, TRUNCATE
 from vnnkit.verifier.network.graph import Affine, Node, Product, Unary, ancestors
 from vnnkit.verifier.problem import Subdomain
@@ -96,7 +96,7 @@ def _in_types(formula: Formula, lowered: Variables) -> Formula:
         if isinstance(node, And | Or):
             return replace(node, operands=tuple(parts))
         assert isinstance(node, Compare)
-        types = [type_of(lowered.instance, leaf.index) for leaf in walk([node]) if isinstance(leaf, Variable)]
+        types = [lowered.instance.type_of(leaf.index) for leaf in walk([node]) if isinstance(leaf, Variable)]
         if isinstance(node.left, Arithmetic) or isinstance(node.right, Arithmetic) or not types:
             raise _InexactError
         sides = []
@@ -120,7 +120,7 @@ class _ExactNetwork:
         self._matrices: dict[Node, Array] = {}
         self.inputs = []
         for place, variable in enumerate(lowered.inputs.tolist()):
-            whole = lowered.build.typed and type_of(lowered.instance, variable).kind != "f"
+            whole = lowered.build.typed and lowered.instance.type_of(variable).kind != "f"
             self.inputs.append(unknown := self.smt.unknown(f"x{place}", whole))
             self._bound(unknown, subdomain.lower[place, 0], subdomain.upper[place, 0])
         count = len(self.inputs)

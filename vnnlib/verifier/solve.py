@@ -9,7 +9,6 @@ from vnnkit.diagnostics import VnnkitError
 from vnnkit.instance import Instance
 from vnnkit.query.analysis.region import affordable, contradictory, implied_box
 from vnnkit.query.query import Query
-from vnnkit.query.transform import substituted
 from vnnkit.query.tree import Array, Formula
 from vnnkit.verifier.black_box import search_by_replay
 from vnnkit.verifier.candidates import CandidateChecker
@@ -18,7 +17,8 @@ from vnnkit.verifier.control import Control
 from vnnkit.verifier.lowering.balls import ball_of
 from vnnkit.verifier.lowering.comparison import compare_with_runtime, sample_points, typical_rounding
 from vnnkit.verifier.lowering.encoding import Cases, cases_of, impossible_cases, problems
-from vnnkit.verifier.lowering.variables import Variables, representatives
+from vnnkit.verifier.lowering.ties import Ties
+from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.problem import Problem
 from vnnkit.verifier.results import Found, Open, Outlook, Proved, Refutation, Result, combine
 from vnnkit.verifier.search.strategy import look_briefly, search
@@ -78,11 +78,10 @@ class _Solver:
 
     def __init__(self, instance: Instance, control: Control) -> None:
         self._instance, self._control = instance, control
-        first = representatives(instance)
-        is_renamed = (first != np.arange(len(first))).any()
-        self._query = query = substituted(instance.query, first) if is_renamed else instance.query
+        self._ties = Ties.of(instance)
+        self._query = query = self._ties.query
         self._taken, self._deferred = _taken_and_deferred(query)
-        self._root_cases = cases = cases_of(instance, query, self._taken)
+        self._root_cases = cases = cases_of(self._ties, self._taken)
         self._box = cases.lower.min(axis=0, initial=np.inf), cases.upper.max(axis=0, initial=-np.inf)
         self._ball = ball_of(query) if query.is_real else None
         if self._ball is not None:
@@ -90,7 +89,7 @@ class _Solver:
             self._box = np.maximum(self._box[0], lower[:, 0]), np.minimum(self._box[1], upper[:, 0])
         if query.is_real:
             self._box = implied_box(query, *self._box)
-        self._lowered = Variables(instance, first, *self._box)
+        self._lowered = Variables(self._ties, *self._box)
         self._samples: Array | None = None
         self.thin_margin = 0.0
 
@@ -104,7 +103,7 @@ class _Solver:
 
     def _decide_cases(self, assumed: Sequence[Formula], deferred: Sequence[Formula]) -> Decision:
         """Search the cases of the taken and the assumed formulas."""
-        cases = cases_of(self._instance, self._query, [*self._taken, *assumed]) if assumed else self._root_cases
+        cases = cases_of(self._ties, [*self._taken, *assumed]) if assumed else self._root_cases
         count = len(cases.box_of)
         result = combine(np.arange(count), self._results(cases, deferred))
         if not isinstance(result, Proved):

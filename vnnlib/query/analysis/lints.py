@@ -6,12 +6,13 @@ from fractions import Fraction
 import numpy as np
 
 from vnnkit.diagnostics import Finding, VnnkitError
+from vnnkit.query.analysis.equalities import stages
 from vnnkit.query.analysis.region import contradictory, implied_box, linear_rows, plain_hull
 from vnnkit.query.forms.normal import count_alternatives
 from vnnkit.query.printer import element_names
 from vnnkit.query.query import Query
 from vnnkit.query.transform import split_conditions
-from vnnkit.query.tree import Compare, Formula, Table
+from vnnkit.query.tree import Array, Compare, Formula, Table
 
 _MOST_ROWS = 2000
 # A controller with a handful of actions is often asked never to choose one of them.
@@ -27,7 +28,7 @@ def lints(query: Query, suspect_safe_region: bool = True) -> Iterator[Finding]:
         yield query.source.finding("empty-region", None, "no input meets the conditions, so the answer is `unsat`")
     else:
         lower, upper = implied_box(query, *hull)
-        if len(unbounded := np.flatnonzero(~np.isfinite(upper - lower))):
+        if len(unbounded := _unbounded(query, lower, upper)):
             tensor = query.tensor_of(int(unbounded[0]))
             name = element_names(tensor, query.generation)[unbounded[0] - tensor.start]
             others = f", like {len(unbounded) - 1} other inputs" * (len(unbounded) > 1)
@@ -40,6 +41,14 @@ def lints(query: Query, suspect_safe_region: bool = True) -> Iterator[Finding]:
         yield query.source.finding(
             "safe-region", rows[0].at or None, f"this seems to state the safe region: {sign}", hint
         )
+
+
+def _unbounded(query: Query, lower: Array, upper: Array) -> Array:
+    """An input that is carried from another network needs no bounds of its own."""
+    endless = np.flatnonzero(~np.isfinite(upper - lower))
+    if not len(endless):
+        return endless
+    return np.setdiff1d(endless, [variable for stage in stages(query) for variable in stage.carried])
 
 
 def _conjunction(formulas: Sequence[Formula]) -> list[Compare]:

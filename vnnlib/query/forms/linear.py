@@ -27,11 +27,16 @@ class Boxes:
         return np.asarray(((self.lower > self.upper) | touching).any(axis=1))
 
 
-def split_boxes(form: NormalForm, input_count: int) -> tuple[Boxes, Array, Ragged]:
-    """The boxes, the box of each alternative, and each alternative's other inequalities."""
+def split_boxes(form: NormalForm, input_count: int, is_free: Array | None = None) -> tuple[Boxes, Array, Ragged]:
+    """The boxes, the box of each alternative, and each alternative's other inequalities.
+
+    With `is_free`, the boxes bound only those inputs.
+    """
     every = form.inequalities
     variable = np.maximum(every.plus, every.minus)
     is_bound = (np.minimum(every.plus, every.minus) < 0) & (variable >= 0) & (variable < input_count)
+    if is_free is not None and not is_free.all():
+        is_bound[is_bound] = is_free[variable[is_bound]]
     common = is_bound[form.common]
     own = is_bound[form.alternatives.items]
     bounds = form.alternatives.keep(own)

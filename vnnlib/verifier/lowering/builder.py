@@ -86,7 +86,7 @@ class Builder:
         self.typed = typed
         self.input = Node(len(lower))
         self.orders: dict[Node, tuple[View, Array]] = {}
-        self.intervals = Intervals(self.input, lower, upper)
+        self._intervals = Intervals(self.input, lower, upper)
         self._steps: dict[Node, float] = {}
         # In exact arithmetic most networks cannot give NaN, and then no interval needs to be computed.
         self._can_fail = typed
@@ -95,7 +95,7 @@ class Builder:
         """By plain interval arithmetic, in the value's shape."""
         if not isinstance(value, View):
             return exactly(value), exactly(value)
-        own = self.intervals.of(value.node)
+        own = self._intervals.of(value.node)
         return own.lower[value.index, 0], own.upper[value.index, 0]
 
     def largest(self, value: Value) -> float:
@@ -291,12 +291,15 @@ class Builder:
         view = guess if isinstance(guess, View) else self.variable(guess)
         return whole(replace(_copy_of(view), noise=_NO_BOUND, jitter=_NO_BOUND), view.shape)
 
+    def may_meet_pole(self, value: View) -> bool:
+        return self._can_fail and self._intervals.may_meet_pole(value.node)
+
     def guarded(self, value: View) -> View:
         """The value, for an operator that may make a number of NaN: it has no bounds wherever it may be NaN.
 
         Without this, `tanh(sqrt(x)) < 2` would be true for all x, though it is false for a negative one.
         """
-        suspects = self.intervals.suspects(value.node) if self._can_fail else ()
+        suspects = self._intervals.suspects(value.node) if self._can_fail else ()
         if not suspects or suspects == (value.node,):
             return value
         copy = _copy_of(value)

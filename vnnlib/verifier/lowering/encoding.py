@@ -1,22 +1,31 @@
-"""From formulas over the variables to the engine's problems: boxes, outputs and limits."""
+"""From formulas over the variables to the engine's problems: boxes, outputs and limits.
 
+Each alternative of the formulas' normal form is a case. Its bounds on free inputs make its box. Each other inequality
+becomes `output <= limit`, where the output is the difference of its two sides, and inequalities that differ only in
+their numbers share an output. Every solution of the formulas solves some case.
+"""
+
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from vnnkit.instance import Instance
-from vnnkit.query.forms.affine import difference
+from vnnkit.query.evaluate import constant_holds
+from vnnkit.query.forms.affine import Affine, difference
 from vnnkit.query.forms.balls import norm_bound
 from vnnkit.query.forms.linear import split_boxes
-from vnnkit.query.forms.normal import NormalForm, Ragged, normal_form
-from vnnkit.query.query import Query
-from vnnkit.query.tree import Array, Compare, Formula, Node, Number, Variable, fold, variables
+from vnnkit.query.forms.normal import Inequalities, NormalForm, Ragged, normal_form
+from vnnkit.query.tree import Array, Compare, Formula, variables
 from vnnkit.verifier.lowering.balls import excess_over_limit
 from vnnkit.verifier.lowering.builder import Value, View
-from vnnkit.verifier.lowering.variables import Variables, type_of
+from vnnkit.verifier.lowering.ties import Ties
+from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.network.graph import Graph
 from vnnkit.verifier.problem import Problem
 from vnnkit.verifier.threads import pieces
@@ -26,9 +35,10 @@ _MOST_LIMITS = 20_000_000
 
 @dataclass(frozen=True)
 class Cases:
-    """The alternatives of some formulas. `bounds` has a float for each inequality that all its solutions keep to.
+    """The alternatives of some formulas.
 
-    `limits` is the same, but one float lower where that is strict.
+    Case `c` has the box `box_of[c]`, a row of `lower` and `upper`, and the inequalities `rows[c]`. `limits` has a float
+    for each inequality that all its solutions keep to.
     """
 
     form: NormalForm
@@ -39,20 +49,27 @@ class Cases:
     limits: Array
 
 
-def cases_of(instance: Instance, query: Query, formulas: Sequence[Formula]) -> Cases:
+def cases_of(ties: Ties, formulas: Sequence[Formula]) -> Cases:
+    query = ties.query
     form = normal_form(query, formulas, rearrange=query.is_real)
     every = form.inequalities
-    bounds, known = every.ceilings() if query.is_real else (every.bound, np.ones(every.count, bool))
-    strict, variable = every.strict, np.maximum(every.plus, every.minus)
-    for tensor in query.tensors if not query.is_real else ():
-        own = (
-            (variable >= tensor.span.start) & (variable < tensor.span.stop) & (np.minimum(every.plus, every.minus) < 0)
-        )
-        bounds[own], strict[own] = _in_type(bounds[own], strict[own], instance.links[tensor.name].dtype), False
-    every.bound = bounds
-    boxes, box_of, rows = split_boxes(form, query.input_count)
-    limits = np.where(strict & known, np.nextafter(bounds, -np.inf), bounds)
+    if query.is_real:
+        every.bound, is_exact = every.ceilings()
+    else:
+        _round_literals(every, ties.instance)
+        is_exact = np.ones(every.count, bool)
+    boxes, box_of, rows = split_boxes(form, query.input_count, ties.is_free)
+    limits = np.where(every.strict & is_exact, np.nextafter(every.bound, -np.inf), every.bound)
     return Cases(form, boxes.lower, boxes.upper, box_of, rows, limits)
+
+
+def _round_literals(every: Inequalities, instance: Instance) -> None:
+    """Make each bound on one variable a value of that variable's type, which it may reach."""
+    variable, is_bound = np.maximum(every.plus, every.minus), np.minimum(every.plus, every.minus) < 0
+    for tensor in instance.query.tensors:
+        own = is_bound & (variable >= tensor.span.start) & (variable < tensor.span.stop)
+        every.bound[own] = _in_type(every.bound[own], every.strict[own], instance.links[tensor.name].dtype)
+        every.strict[own] = False
 
 
 def _in_type(bounds: Array, strict: Array, dtype: np.dtype[Any]) -> Array:
@@ -78,103 +95,100 @@ def impossible_cases(cases: Cases, lowered: Variables) -> Array:
 
 def problems(cases: Cases, lowered: Variables, box: tuple[Array, Array], reorder: bool) -> Iterator[Problem]:
     """`box` bounds all inputs. With `reorder`, outputs of a monotone last layer are compared by its inputs."""
-    every, rows = cases.form.inequalities, cases.rows
-    lower, upper = (
-        side[:, lowered.inputs].T for side in (np.maximum(cases.lower, box[0]), np.minimum(cases.upper, box[1]))
-    )
-    places = np.append(lowered.view.index, -1)
-    keys = (places[every.plus] + 1) * (len(places) + lowered.view.node.size) + places[every.minus] + 1
+    lower = np.maximum(cases.lower, box[0])[:, lowered.inputs].T
+    upper = np.minimum(cases.upper, box[1])[:, lowered.inputs].T
+    rows = cases.rows.keep(~_compares_itself(cases, lowered)[cases.rows.items])
+    possible = np.delete(np.arange(len(rows)), impossible_cases(cases, lowered))
+    keys = _output_keys(cases, lowered)
+    for piece in pieces(len(possible), _most_cases(rows, keys)):
+        numbers = possible[piece]
+        output, limits = _outputs_and_limits(cases, lowered, rows.take(numbers), keys, reorder)
+        yield Problem(Graph(lowered.build.input, output.node), lower, upper, cases.box_of[numbers], limits, numbers)
+
+
+def _output_keys(cases: Cases, lowered: Variables) -> Array:
+    """A number for each inequality, equal where they bound the same difference. General ones have negative numbers."""
+    every = cases.form.inequalities
+    # Place 0 stands for no variable, which is the variable -1.
+    places = np.append(lowered.view.index + 1, 0)
+    keys = places[every.plus] * (lowered.view.node.size + 1) + places[every.minus]
     keys[list(every.general)] = -1 - np.arange(len(every.general))
-    rows = rows.keep(~_compares_itself(cases, lowered)[rows.items])
-    chosen = np.delete(np.arange(len(rows)), impossible_cases(cases, lowered))
-    directions, longest = len(np.unique(keys[rows.items])) + 1, int(rows.lengths().max(initial=0)) + 1
-    for piece in pieces(len(chosen), max(_MOST_LIMITS // directions, int((_MOST_LIMITS / longest) ** 0.5))):
-        own = rows.take(chosen[piece])
-        _, examples, direction_of = np.unique(keys[own.items], return_index=True, return_inverse=True)
-        output, shifts = _outputs(cases, lowered, own.items[examples], reorder)
-        limits = np.full((len(examples), len(own)), np.inf)
-        np.minimum.at(
-            limits,
-            (direction_of, own.owners()),
-            np.where(np.isnan(shifts[direction_of]), cases.limits[own.items], shifts[direction_of]),
-        )
-        graph, numbers = Graph(lowered.build.input, output.node), chosen[piece]
-        yield Problem(graph, lower, upper, cases.box_of[numbers], limits, numbers)
+    return np.asarray(keys)
 
 
-def _outputs(cases: Cases, lowered: Variables, numbers: Array, reorder: bool) -> tuple[View, Array]:
-    """The left sides of inequalities, general ones first, and the limits of those that have their own."""
-    every, build = cases.form.inequalities, lowered.build
-    general = [_general(every.general[number], lowered) for number in numbers.tolist() if number in every.general]
-    plain = numbers[len(general) :]
-    sides = [list(lowered.elements(side[plain])) for side in (every.plus, every.minus)]
-    terms: list[tuple[Any, Value]] = [(1, np.zeros(len(plain)))]
-    for node, (before, groups) in build.orders.items() if reorder else ():
-        for inside, left in sides[0]:
-            for other, right in sides[1]:
-                if left.node is right.node is node:
-                    both = inside & other & (groups[left.index] == groups[right.index])
-                    terms += [(both, before[left.index]), (-1.0 * both, before[right.index])] if both.any() else []
-                    inside[both] = other[both] = False
-    terms += [
-        (sign * inside, view)
-        for sign, side in zip((1.0, -1.0), sides, strict=True)
-        for inside, view in side
-        if inside.any()
-    ]
-    output = build.variable(build.join([*(view for view, _ in general), build.combine(*terms)]))
-    return output, np.array([*(limit for _, limit in general), *[np.nan] * len(plain)])
+def _most_cases(rows: Ragged, keys: Array) -> int:
+    """For one problem, whose limits are (outputs, cases). Few cases have few outputs, however many there are in all."""
+    outputs, longest = len(np.unique(keys[rows.items])) + 1, int(rows.lengths().max(initial=0)) + 1
+    return max(_MOST_LIMITS // outputs, math.isqrt(_MOST_LIMITS // longest))
 
 
-def _general(comparison: Compare, lowered: Variables) -> tuple[Value, float]:
-    """A value, and the limit that the inequality puts on it."""
-    build, used = lowered.build, variables(comparison)
-    dtype = type_of(lowered.instance, used[0]) if used and build.typed else None
-    try:
-        linear = difference(comparison) if dtype is None else None
-    except ValueError as fault:
-        raise lowered.instance.query.source.error("unsupported", comparison.at, str(fault)) from None
-    limit = -np.nextafter(0.0, 1.0) if comparison.relation == "<" else 0.0
-    if linear is not None and not linear.coefficients:
-        holds = linear.constant < 0 or (linear.constant == 0 and comparison.relation == "<=")
-        return np.array([-1.0 if holds else 1.0]), 0.0
-    if linear is not None:
-        factors = [*linear.coefficients.values(), linear.constant]
-        total = build.total(lowered.view[np.array([list(linear.coefficients)])], np.array(factors[:-1], float))
-        total = build.combine((1, total), (1, np.array(float(linear.constant))))
-        return total if all(float(factor) == factor for factor in factors) else build.inexact(total), limit
-
-    if dtype is None and (bound := norm_bound(comparison)) is not None:
-        return excess_over_limit(bound, lowered.view, build), limit
-
-    def combine(node: Node, parts: list[Value]) -> Value:
-        if isinstance(node, Variable):
-            return lowered.view[[node.index]]
-        if isinstance(node, Number):
-            return _literal(node.value, dtype, lowered)
-        return _arithmetic(node.operator, parts, dtype, lowered)  # type: ignore[union-attr]
-
-    left, right = fold(comparison.left, combine), fold(comparison.right, combine)
-    return build.combine((1, left), (-1, right)), limit
+def _outputs_and_limits(
+    cases: Cases, lowered: Variables, rows: Ragged, keys: Array, reorder: bool
+) -> tuple[View, Array]:
+    """The outputs that these cases need, general ones first, and their limits as (outputs, cases)."""
+    general = cases.form.inequalities.general
+    _, firsts, output_of = np.unique(keys[rows.items], return_index=True, return_inverse=True)
+    numbers = rows.items[firsts]
+    comparisons = [general[number] for number in numbers.tolist() if number in general]
+    plain = _differences(cases.form.inequalities, lowered, numbers[len(comparisons) :], reorder)
+    output = lowered.build.join([*(_general(comparison, lowered) for comparison in comparisons), plain])
+    limits = np.full((len(numbers), len(rows)), np.inf)
+    np.minimum.at(limits, (output_of, rows.owners()), cases.limits[rows.items])
+    return lowered.build.variable(output), limits
 
 
-def _literal(value: Fraction, dtype: np.dtype[Any] | None, lowered: Variables) -> Value:
-    nearest = np.array([float(value)])
-    if dtype is not None and dtype.kind == "f":
-        return nearest.astype(dtype)
-    return nearest if float(value) == value else lowered.build.inexact(lowered.build.variable(nearest))
-
-
-def _arithmetic(symbol: str, parts: list[Value], dtype: np.dtype[Any] | None, lowered: Variables) -> Value:
-    """In a float type, the operands may be added or multiplied in any order."""
+def _differences(every: Inequalities, lowered: Variables, numbers: Array, reorder: bool) -> View:
+    """`plus - minus` for each of these inequalities."""
     build = lowered.build
-    if symbol == "abs":
-        return build.absolute(parts[0])
-    if symbol == "*":
-        result = parts[0]
-        for part in parts[1:]:
-            result = build.product(result, part)
-        return result if dtype is None else build.disturbed(build.variable(result), dtype, 2 * len(parts))
-    signs = [1] * len(parts) if symbol == "+" else [-1] if len(parts) == 1 else [1] + [-1] * (len(parts) - 1)
-    total = build.combine(*zip(signs, parts, strict=True))
-    return total if dtype is None else build.rounded(total, dtype, 2 * len(parts))
+    lefts, rights = list(lowered.elements(every.plus[numbers])), list(lowered.elements(every.minus[numbers]))
+    terms: list[tuple[Array | float, Value]] = [(1, np.zeros(len(numbers)))]
+    is_reordered = np.zeros(len(numbers), bool)
+    for (on_left, left), (on_right, right) in product(lefts, rights) if reorder else ():
+        if left.node is right.node and left.node in build.orders:
+            before, groups = build.orders[left.node]
+            chosen = on_left & on_right & (groups[left.index] == groups[right.index])
+            if chosen.any():
+                terms.append((np.where(chosen, 1, 0), before[left.index]))
+                terms.append((np.where(chosen, -1, 0), before[right.index]))
+                is_reordered |= chosen
+    for sign, side in ((1, lefts), (-1, rights)):
+        for inside, view in side:
+            if (chosen := inside & ~is_reordered).any():
+                terms.append((np.where(chosen, sign, 0), view))
+    return build.combine(*terms)
+
+
+def _general(comparison: Compare, lowered: Variables) -> Value:
+    """One element, which is at most zero where the comparison holds, and below zero if that is strict."""
+    build, query = lowered.build, lowered.instance.query
+    if build.typed and not variables(comparison):
+        return _truth(constant_holds(comparison))
+    try:
+        linear = None if build.typed else difference(comparison)
+    except ValueError as fault:
+        raise query.source.error("unsupported", comparison.at, str(fault)) from None
+    if linear is not None:
+        return _linear(linear, comparison.relation == "<", lowered)
+    if not build.typed and (bound := norm_bound(comparison)) is not None:
+        return excess_over_limit(bound, lowered.view, build)
+    left, right = lowered.term(comparison.left, comparison.right), lowered.term(comparison.right, comparison.left)
+    return build.combine((1, left), (-1, right))
+
+
+def _linear(linear: Affine, is_strict: bool, lowered: Variables) -> Value:
+    """Variables that are one element of the graph, as in two networks that share it, cancel here exactly."""
+    build, summed = lowered.build, defaultdict[int, Fraction](Fraction)
+    for variable, coefficient in linear.coefficients.items():
+        summed[int(lowered.view.index[variable])] += coefficient
+    coefficients = {place: coefficient for place, coefficient in summed.items() if coefficient}
+    if not coefficients:
+        return _truth(linear.constant < 0 if is_strict else linear.constant <= 0)
+    elements = View(lowered.view.node, np.array([list(coefficients)]))
+    total = build.total(elements, np.array(list(coefficients.values()), float))
+    total = build.combine((1, total), (1, np.array(float(linear.constant))))
+    is_exact = all(float(number) == number for number in (*coefficients.values(), linear.constant))
+    return total if is_exact else build.inexact(total)
+
+
+def _truth(holds: bool) -> Array:
+    return np.array([-1.0 if holds else 1.0])

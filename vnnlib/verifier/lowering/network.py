@@ -28,6 +28,7 @@ from vnnkit.verifier.lowering import (
 from vnnkit.verifier.lowering.builder import Builder, Value, View
 from vnnkit.verifier.lowering.call import Call
 from vnnkit.verifier.lowering.folding import Foldings
+from vnnkit.verifier.lowering.sharing import Shared, key_of
 from vnnkit.verifier.network.rounding import Array
 
 OPERATORS = structure.OPERATORS | elementwise.OPERATORS | functions.OPERATORS | layers.OPERATORS
@@ -45,23 +46,24 @@ _UNGUARDED = {
 
 
 def lower_network(
-    model: Model, build: Builder, inputs: Mapping[str, View], feeds: Mapping[str, Array], wanted: Sequence[str]
+    model: Model,
+    build: Builder,
+    inputs: Mapping[str, View],
+    feeds: Mapping[str, Array],
+    wanted: Sequence[str],
+    shared: Shared | None = None,
 ) -> list[Value]:
-    """`feeds` are any values of the inputs. What does not depend on those, onnxruntime works out."""
+    """`feeds` are any values of the inputs. What does not depend on those, onnxruntime works out.
+
+    `shared` has the nodes of other networks, which are used again where they are equal to this one's.
+    """
     examples = model.trace(feeds)
     foldings = Foldings(model, examples, build)
 
-    def lower(call: NodeCall[View]) -> Value | list[Value]:
-        if call.node.op_type not in OPERATORS:
-            raise UnsupportedError
-        if call.node.domain != "ai.onnx.ml" and not OPSETS[0] <= model.opset <= OPSETS[1]:
-            raise UnsupportedError(f"opset {model.opset}")
-        if not call.example.size:
-            return call.example
-        if call.node.op_type not in _UNGUARDED:
-            operands = [build.guarded(each) if isinstance(each, View) else each for each in call.operands]
-            call = replace(call, operands=operands)
-        return OPERATORS[call.node.op_type](Call(*call.parts(), build, foldings.of(call)))
+    def lower(call: NodeCall[View]) -> list[Value]:
+        if shared is None:
+            return _lower_node(call, build, foldings)
+        return shared.once(key_of(call), lambda: _lower_node(call, build, foldings))
 
     walked = walk(model, examples, inputs, wanted, lower, lambda _, shape: build.variable(np.zeros(shape)))
     refusals = walked.refusals + [Refusal(name, "this output") for name in wanted if name not in walked.values]
@@ -73,3 +75,17 @@ def lower_network(
             )
         )
     return [walked.values[name] for name in wanted]
+
+
+def _lower_node(call: NodeCall[View], build: Builder, foldings: Foldings) -> list[Value]:
+    kind, opset = call.node.op_type, call.model.opset
+    if kind not in OPERATORS:
+        raise UnsupportedError
+    if call.node.domain != "ai.onnx.ml" and not OPSETS[0] <= opset <= OPSETS[1]:
+        raise UnsupportedError(f"opset {opset}")
+    if not call.example.size:
+        return [call.example]
+    if kind not in _UNGUARDED:
+        call = replace(call, operands=[build.guarded(x) if isinstance(x, View) else x for x in call.operands])
+    results = OPERATORS[kind](Call(*call.parts(), build, foldings.of(call)))
+    return results if isinstance(results, list) else [results]

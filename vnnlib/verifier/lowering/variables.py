@@ -1,94 +1,102 @@
-"""An instance's variables as elements of one graph."""
+"""An instance's variables as elements of one graph, whose input is the query's free inputs.
+
+Networks are lowered in the order of their stages, so that one can read another's outputs. Over the reals, nodes that
+compute the same function of the same elements are made once. In floats they may round differently, so there only a
+whole model is shared.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from vnnkit.instance import Instance
-from vnnkit.query.query import Query
-from vnnkit.query.tree import Array, Compare, Formula, Role, Table, Variable, conjuncts
+from vnnkit.model.model import Model
+from vnnkit.query.analysis.equalities import Stage
+from vnnkit.query.tree import Array, Role, Term, Variable, variables
 from vnnkit.verifier.lowering.builder import Builder, Value, View, whole
 from vnnkit.verifier.lowering.network import lower_network
+from vnnkit.verifier.lowering.sharing import Shared, fingerprint
+from vnnkit.verifier.lowering.terms import lower_term
+from vnnkit.verifier.lowering.ties import Ties
 from vnnkit.verifier.network.graph import Graph
 
 
-def representatives(instance: Instance) -> Array:
-    """For each variable, the first input that the query makes equal to it, or else itself."""
-    query = instance.query
-    first = np.arange(query.variable_count)
-
-    def find(variable: int) -> int:
-        while first[variable] != variable:
-            first[variable] = variable = first[first[variable]]
-        return variable
-
-    joined = set()
-    for pair in _equated(query):
-        if max(pair) < query.input_count and len({type_of(instance, variable) for variable in pair}) == 1:
-            kept, other = sorted(map(find, pair))
-            first[other] = kept
-            joined.add(other)
-    for variable in sorted(joined):
-        first[variable] = first[first[variable]]
-    return first
-
-
-def _equated(query: Query) -> Iterator[tuple[int, int]]:
-    """Pairs that are asserted equal, or each at most the other."""
-    seen = set()
-    for formula in conjuncts(query.assertions):
-        listed: list[Formula] = [formula]
-        if isinstance(formula, Table) and not formula.disjunctive:
-            listed = list(map(formula.comparison, np.flatnonzero(formula.right >= 0).tolist()))
-        for each in listed:
-            if isinstance(each, Compare) and isinstance(each.left, Variable) and isinstance(each.right, Variable):
-                pair = (each.left.index, each.right.index)
-                seen |= {"<=": {pair}, ">=": {pair[::-1]}, "==": {pair, pair[::-1]}}.get(each.relation, set())
-                if pair in seen and pair[::-1] in seen:
-                    yield pair
-
-
-def type_of(instance: Instance, variable: int) -> np.dtype[Any]:
-    return instance.links[instance.query.tensor_of(variable).name].dtype
-
-
 class Variables:
-    """`view` has every variable of the query. Inputs that are made equal share one element of the graph's input."""
+    """`view` has every variable of the query, and `inputs` the variable of each element of the graph's input."""
 
-    def __init__(self, instance: Instance, first: Array, lower: Array, upper: Array) -> None:
-        """`first` comes from `representatives`, and the bounds are those of all inputs."""
-        self.instance = instance
-        self.inputs, self._places = np.unique(first[: instance.query.input_count], return_inverse=True)
-        self.build = Builder(lower[self.inputs, None], upper[self.inputs, None], not instance.query.is_real)
-        self._tensors = self._lower()
-        ordered = [self._tensors[tensor.name] for tensor in instance.query.numbered_tensors]
+    def __init__(self, ties: Ties, lower: Array, upper: Array) -> None:
+        """The bounds are those of all inputs."""
+        self.instance, self.ties = ties.instance, ties
+        query = ties.instance.query
+        self.inputs = np.flatnonzero(ties.is_free)
+        lower, upper = self._rounded_outward(lower, upper)
+        self.build = Builder(lower[self.inputs, None], upper[self.inputs, None], not query.is_real)
+        self._tensors: dict[str, View] = {}
+        self._shared = Shared(self.build) if len(query.networks) > 1 else None
+        # Each input is an element of the graph's input or of a carried value. `_positions` counts through them all.
+        self._pool: list[Value] = [whole(self.build.input, [-1])]
+        self._positions = np.cumsum(ties.is_free) - 1
+        for stage in ties.stages:
+            self._carry(stage.carried)
+            self._lower(stage)
+        ordered = [self._tensors[tensor.name] for tensor in query.numbered_tensors]
         nodes = list(dict.fromkeys(view.node for view in ordered))
         starts = dict(zip(nodes, np.cumsum([0, *(node.size for node in nodes)]), strict=False))
         joined = self.build.join([whole(node, [-1]) for node in nodes])
         self.view = joined[np.concatenate([starts[view.node] + view.index.ravel() for view in ordered])]
 
-    def _lower(self) -> dict[str, View]:
-        instance, build = self.instance, self.build
-        tensors: dict[str, View] = {}
-        lowered: dict[tuple[Any, ...], list[Value]] = {}
-        for network in instance.query.networks:
-            inputs, feeds, model = {}, {}, instance.models[network.name]
-            for tensor in network.with_role(Role.INPUT):
-                link = instance.links[tensor.name]
-                tensors[tensor.name] = inputs[link.name] = View(
-                    build.input, self._places[tensor.span].reshape(link.shape)
-                )
-                feeds[link.name] = np.zeros(link.shape, link.dtype)
-            computed = [tensor for tensor in network.tensors if tensor.role is not Role.INPUT]
-            wanted = [instance.links[tensor.name].name for tensor in computed]
-            key = (model, *wanted, *((name, view.shape, view.index.tobytes()) for name, view in inputs.items()))
-            if key not in lowered:
-                lowered[key] = lower_network(model, build, inputs, feeds, wanted) if wanted else []
-            for tensor, value in zip(computed, lowered[key], strict=True):
-                tensors[tensor.name] = value if isinstance(value, View) else build.variable(value)
-        return tensors
+    def _rounded_outward(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """The box also holds its points as the model's types round them."""
+        lower, upper = lower.copy(), upper.copy()
+        for tensor in self.instance.query.tensors:
+            if tensor.role is Role.INPUT:
+                dtype, low, high = self.instance.links[tensor.name].dtype, lower[tensor.span], upper[tensor.span]
+                np.minimum(low, low.astype(dtype) if dtype.kind == "f" else np.floor(low), out=low)
+                np.maximum(high, high.astype(dtype) if dtype.kind == "f" else np.ceil(high), out=high)
+        return lower, upper
+
+    def _carry(self, carried: dict[int, Term]) -> None:
+        """Add the values of these inputs to the pool."""
+        copied = {target: term.index for target, term in carried.items() if isinstance(term, Variable)}
+        targets = np.array(list(copied), int)
+        values: list[tuple[Array, Value]] = [
+            (targets[inside], view[inside]) for inside, view in self.elements(np.array(list(copied.values()), int))
+        ]
+        for target, term in carried.items():
+            if target not in copied:
+                values.append((np.array([target]), self.term(term)))
+        count = sum(value.shape[0] for value in self._pool)
+        for given, value in values:
+            self._positions[given] = count + np.arange(len(given))
+            self._pool.append(value)
+            count += len(given)
+
+    def _lower(self, stage: Stage) -> None:
+        instance, network = self.instance, stage.network
+        inputs, feeds = {}, {}
+        for tensor in network.with_role(Role.INPUT):
+            link = instance.links[tensor.name]
+            positions = self._positions[self.ties.first[tensor.span]].reshape(link.shape)
+            self._tensors[tensor.name] = self.build.pick(self._pool, positions)
+            feeds[link.name] = instance.examples[tensor.name]
+            if not tensor.initialized:
+                inputs[link.name] = self._tensors[tensor.name]
+        computed = [tensor for tensor in network.tensors if tensor.role is not Role.INPUT]
+        wanted = [instance.links[tensor.name].name for tensor in computed]
+        values = self._lower_model(instance.models[network.name], inputs, feeds, wanted) if wanted else []
+        for tensor, value in zip(computed, values, strict=True):
+            self._tensors[tensor.name] = value if isinstance(value, View) else self.build.variable(value)
+
+    def _lower_model(
+        self, model: Model, inputs: dict[str, View], feeds: dict[str, Array], wanted: list[str]
+    ) -> list[Value]:
+        if self._shared is None:
+            return lower_network(model, self.build, inputs, feeds, wanted)
+        models = self.instance.models.values()
+        same = next(each for each in models if each is model or (not model.fed and each.proto == model.proto))
+        key = (same, *wanted, *((name, fingerprint(view)) for name, view in inputs.items()))
+        parts = None if self.build.typed else self._shared
+        return self._shared.once(key, lambda: lower_network(model, self.build, inputs, feeds, wanted, parts))
 
     @cached_property
     def graph(self) -> Graph:
@@ -102,6 +110,18 @@ class Variables:
             if inside.any():
                 yield inside, self._tensors[tensor.name].reshape([-1])[np.where(inside, variables - tensor.start, 0)]
 
+    def term(self, term: Term, like: Term | None = None) -> Value:
+        """One element. A term without variables takes its type from `like`."""
+
+        def element(variable: int) -> View:
+            [(_, view)] = self.elements(np.array([variable]))
+            return view
+
+        dtype = self.instance.type_of((variables(term) or variables(like or term))[0])
+        return lower_term(term, element, self.build, dtype)
+
     def named(self, point: Array) -> dict[str, Array]:
         """The input tensors at a point of the graph's input."""
-        return self.instance.split(point[self._places])
+        every = np.zeros(self.instance.query.input_count)
+        every[self.inputs] = point
+        return self.ties.tensors_at(every)

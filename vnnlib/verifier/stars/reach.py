@@ -20,6 +20,7 @@ from vnnkit.query.query import Query
 from vnnkit.query.tree import Array
 from vnnkit.verifier.bounds.reduction import reduce_graph
 from vnnkit.verifier.control import Control, StoppedError, neurons_to_split
+from vnnkit.verifier.lowering.ties import Ties
 from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.network.graph import Graph
 from vnnkit.verifier.stars.cells import TooManyPiecesError
@@ -152,7 +153,7 @@ def reach(
 def _reach(instance: Instance, region: Alternative, control: Control) -> Pieces:
     query = instance.query
     lower, upper = implied_box(query, region.lower, region.upper)
-    lowered = Variables(instance, np.arange(query.variable_count), lower, upper)
+    lowered = Variables(Ties.none(instance), lower, upper)
     graph = Graph(lowered.build.input, lowered.build.variable(lowered.view[query.input_count :]).node)
     core = reduce_graph(graph, lower[:, None], upper[:, None], control)
     if core is None:
