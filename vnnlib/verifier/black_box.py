@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,7 @@ class _Search:
         self._instance, self._random = instance, np.random.default_rng(0)
         self._ties = Ties.of(instance)
         query, count = self._ties.query, instance.query.input_count
+        self._merges_inputs = not self._ties.is_free.all()
         taken, _ = affordable(query.assertions, max(_MOST_BOX_CELLS // max(count, 1), 1))
         cases = cases_of(self._ties, taken)
         lower, upper = cases.lower, cases.upper
@@ -58,10 +60,14 @@ class _Search:
         is_filled = (lower <= upper).all(axis=1)
         self.lower, self.upper = finite_box(lower[is_filled], upper[is_filled])
         self.free_count = int((self.upper > self.lower).any(axis=0).sum())
-        self._is_integer = np.zeros(count, bool)
+        self._is_integer, largest = np.zeros(count, bool), np.zeros(count)
         for tensor in query.tensors:
             if tensor.role is Role.INPUT:
-                self._is_integer[tensor.span] = instance.links[tensor.name].dtype.kind != "f"
+                dtype = instance.links[tensor.name].dtype
+                self._is_integer[tensor.span], largest[tensor.span] = dtype.kind != "f", _largest(dtype)
+        # Overflows and poles are at these values, which no sample of a finite box would meet.
+        least = np.where(self._is_integer, -largest - 1, -largest)
+        self._edges = [np.clip(edge, lower[is_filled], upper[is_filled]) for edge in (least, 0, largest)]
 
     def attempts(self) -> Iterator[CheckedWitness | None]:
         """One item for each run of the model. Each round takes the best of some samples, and improves it."""
@@ -78,9 +84,11 @@ class _Search:
             yield from self._improve(*best)
 
     def _sample(self, box: int, turn: int) -> Array:
-        """The centre first, and then in turn points inside, at corners, and near zero where the box is wide."""
+        """The centre first, and then in turn points inside, at corners, near zero, and at the ends of the types."""
         lower, upper = self.lower[box], self.upper[box]
         share = self._random.random(len(lower)) if turn else np.full(len(lower), 0.5)
+        if turn % 8 == 5:
+            return np.choose(self._random.integers(3, size=len(lower)), [edge[box] for edge in self._edges])
         if turn % 4 == 3:
             return np.clip(self._random.normal(size=len(lower)) * 10 ** self._random.uniform(-1, 1), lower, upper)
         if turn % 4 == 2:
@@ -109,8 +117,21 @@ class _Search:
         """How far the query is from holding there. A point at which the model fails is no solution."""
         try:
             inputs = self._ties.tensors_at(np.where(self._is_integer, point.round(), point))
+            if self._merges_inputs:
+                inputs = {name: self._with_either_zero(values) for name, values in inputs.items()}
             values = self._instance.replay(inputs)
         except VnnkitError:
             return math.inf, None
         margins = [each.margin for each in islice(Evaluation(self._instance.query, values).failures(), _MOST_FAILURES)]
         return sum(margins), None if margins else accept(self._instance, inputs)
+
+    def _with_either_zero(self, values: Array) -> Array:
+        """Inputs that compare equal may still be 0.0 and -0.0."""
+        return np.where(values == 0, self._random.choice([0.0, -0.0], values.shape), values)
+
+
+def _largest(dtype: np.dtype[Any]) -> float:
+    """The largest float64 that the type can hold."""
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).max)
+    return math.floor(math.nextafter(np.iinfo(dtype).max + 1, 0)) if dtype.kind in "iu" else 1.0
