@@ -87,7 +87,7 @@ def _magnitude(node: Node, values: Mapping[Node, Array]) -> Array:
 
 def _first_and_spread(values: Array, count: int) -> tuple[Array, Array]:
     """The first `count` columns, and how far their repeats in the later columns lie from them."""
-    runs = values.reshape(len(values), -1, count)
+    runs = values.reshape(len(values), values.shape[1] // count, count)
     return runs[:, 0], np.abs(runs[:, 1:] - runs[:, :1]).max(axis=1)
 
 
