@@ -20,6 +20,7 @@ from vnnkit import spec
 from vnnkit.diagnostics import Finding, VnnkitError, error, past_limit, tolerate
 from vnnkit.files import PathLike
 from vnnkit.model.load import load_proto, stored_tensors
+from vnnkit.stopping import checkpoint
 
 Array = NDArray[Any]
 
@@ -185,6 +186,7 @@ class Model:
 
 def open_session(source: bytes | str, name: str, prepack: bool = True) -> Any:
     """On a serialised model, or on a path. Prepacked weights are faster, but take as much memory again."""
+    checkpoint()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = options.inter_op_num_threads = 1

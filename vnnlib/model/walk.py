@@ -15,6 +15,7 @@ import onnx
 from vnnkit.model.load import node_label
 from vnnkit.model.model import Array, Model
 from vnnkit.model.nodes import NodeCall, UnsupportedError
+from vnnkit.stopping import checkpoint
 
 V = TypeVar("V")
 
@@ -56,6 +57,7 @@ def walk(
     values.update(inputs)
     refusals = []
     for node in needed_nodes(model, wanted, inputs):
+        checkpoint()
         try:
             results = _results(node, model, values, examples, translate)
         except UnsupportedError as fault:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vnnkit.diagnostics import error, plural
+from vnnkit.stopping import StoppedError
 
 METHODS = ("auto", "complete", "mixed", "over-approx")
 
@@ -15,10 +16,6 @@ def neurons_to_split(method: str, refine: int) -> int | None:
     if method not in METHODS or refine < 0:
         raise error("bad-argument", f"the method must be one of {', '.join(METHODS)}, and `refine` not negative")
     return {"auto": None, "complete": 2**62, "mixed": refine, "over-approx": 0}[method]
-
-
-class StoppedError(Exception):
-    """Time is up, or the caller has gone."""
 
 
 @dataclass
@@ -42,8 +39,11 @@ class Control:
     def seconds_left(self) -> float:
         return -1.0 if self.stop() else self.deadline - time.monotonic()
 
+    def is_over(self) -> bool:
+        return self.seconds_left() < 0
+
     def check(self) -> None:
-        if self.seconds_left() < 0:
+        if self.is_over():
             raise StoppedError
 
     def state(self) -> str:

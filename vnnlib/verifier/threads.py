@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import copy_context
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -56,7 +57,8 @@ class _Workers(Generic[T]):
             self._busy += 1
             item = self._items.pop()
             if len(self._items) and len(self.helpers) + 1 < self._deadline.jobs:
-                self.helpers.append(threading.Thread(target=self.work, daemon=True))
+                # The context tells each `checkpoint` when to stop.
+                self.helpers.append(threading.Thread(target=copy_context().run, args=[self.work], daemon=True))
                 self.helpers[-1].start()
             return [item]
 

@@ -9,6 +9,7 @@ from typing import Any
 import z3
 
 from vnnkit.query.tree import And, Arithmetic, Compare, Formula, Node, Number, Table, Variable, fold, is_absolute
+from vnnkit.stopping import checkpoint, interrupted_by
 
 _RELATIONS = {
     "<=": operator.le,
@@ -61,11 +62,13 @@ class Smt:
         solver = z3.Solver(ctx=self.context)
         solver.set(timeout=int(min(max(seconds * 1000, 1), 2**31 - 1)), ctrl_c=False)
         solver.add(facts)
-        answer = solver.check()
+        with interrupted_by(self.context.interrupt):
+            answer = solver.check()
         return (None if answer == z3.unknown else answer == z3.sat), solver.model() if answer == z3.sat else None
 
     def highest(self, facts: list[Any], term: Any, seconds: float) -> Fraction | None:
         """A proved upper bound on the term, if one is found."""
+        checkpoint()
         optimiser = z3.Optimize(ctx=self.context)
         optimiser.set(timeout=int(seconds * 1000), ctrl_c=False)
         optimiser.add(facts)

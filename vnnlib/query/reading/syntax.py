@@ -18,6 +18,7 @@ from vnnkit import __version__, spec
 from vnnkit.diagnostics import Finding, SourceText, VnnkitError
 from vnnkit.files import cache_folder, write_bytes
 from vnnkit.query.reading.scan import Scanner
+from vnnkit.stopping import checkpoint
 
 
 class Syntax(Protocol):
@@ -125,6 +126,8 @@ class Parser:
         plain: list[bool] = []
         while len(self._findings) <= spec.limit("errors") and (found := next_word(text, position, end)):
             word, offset, position = found[1].decode(errors="replace"), found.start(1), found.end()
+            if word == "(":
+                checkpoint()
             if word == "(" and (run := self._run_at(offset, plain)) is not None:
                 position = run.value.end
                 tokens.append(run)

@@ -18,8 +18,9 @@ from vnnkit.query.forms.linear import Alternative
 from vnnkit.query.printer import element_names
 from vnnkit.query.query import Query
 from vnnkit.query.tree import Array
+from vnnkit.stopping import StoppedError, stopping_when
 from vnnkit.verifier.bounds.reduction import reduce_graph
-from vnnkit.verifier.control import Control, StoppedError, neurons_to_split
+from vnnkit.verifier.control import Control, neurons_to_split
 from vnnkit.verifier.lowering.ties import Ties
 from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.network.graph import Graph
@@ -142,7 +143,7 @@ def reach(
             np.concatenate([each.lower, each.upper, each.input_matrix.ravel(), each.rhs]).tobytes(), each
         )
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), stopping_when(control.is_over):
             parts = [_reach(instance, each, control) for each in regions.values() if (each.lower <= each.upper).all()]
     except (StoppedError, TooManyPiecesError) as fault:
         what = "time ran out" if isinstance(fault, StoppedError) else "the set has too many pieces to hold"
