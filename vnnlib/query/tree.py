@@ -29,6 +29,8 @@ MIRRORED = {"<=": ">=", ">=": "<=", "<": ">", ">": "<", "==": "==", "!=": "!="}
 NEGATED = {"<=": ">", ">=": "<", "<": ">=", ">": "<=", "==": "!=", "!=": "=="}
 
 _LITERAL = re.compile(rb"[-+]?([-+.0-9eE]+)")
+# No two numerals of at most this many digits have the same nearest float.
+_SAFE_DIGITS = 15
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -92,6 +94,14 @@ class Table:
         digits = _LITERAL.match(self.text, int(self.literal_at[row]))
         assert digits is not None
         return "-" * bool(self.value[row] < 0) + digits[1].decode()
+
+    def holds_exact_halves(self) -> Array:
+        """For each row, whether a short numeral shows that its value is exactly a multiple of one half."""
+        is_exact = (self.right < 0) & (self.value % 0.5 == 0) & (self.value != 0) & (np.abs(self.value) < 1e13)
+        places = self.literal_at[is_exact, None] + np.arange(_SAFE_DIGITS + 1)
+        following = np.frombuffer(self.text, np.uint8).take(places, mode="clip")
+        is_exact[is_exact] = ((following == ord(")")) | (following == ord(" "))).any(axis=1)
+        return np.asarray(is_exact)
 
     def comparison(self, row: int) -> Compare:
         right = Number(Fraction(self.literal(row))) if self.right[row] < 0 else Variable(int(self.right[row]))

@@ -173,6 +173,10 @@ class Inequalities:
     def ceilings(self) -> tuple[Array, Array]:
         """Floats that are at least the exact bounds, and which of them are known to equal those."""
         known = self.bound == 0
+        # Roundings and equalities jump at these values, so that one float more would change the answer.
+        for first, table, rows in self._tables:
+            halves = table.holds_exact_halves()[slice(None) if rows is None else rows]
+            known[first : first + len(halves)] |= halves
         for number in range(self.count) if self.count <= _FEW else self._single:
             if number not in self.general:
                 known[number] = self.exact_bound(number) == self.bound[number].item()

@@ -35,7 +35,7 @@ def sample_points(problem: Problem) -> Array:
     return np.asarray(np.clip(lower * (1 - share) + upper * share, lower, upper))
 
 
-def typical_rounding(graph: Graph, points: Array, input_unit: float = 0.0) -> tuple[Array, Array]:
+def typical_rounding(graph: Graph, points: Array, input_unit: Array | float = 0.0) -> tuple[Array, Array]:
     """The outputs, and how far they move when every node is disturbed by about as much as the model rounds it.
 
     All are (elements, points). `input_unit` is the relative rounding of the inputs.

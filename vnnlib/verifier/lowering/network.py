@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from vnnkit.diagnostics import Finding, VnnkitError
 from vnnkit.model.model import Model
 from vnnkit.model.nodes import NodeCall, UnsupportedError
-from vnnkit.model.walk import Refusal, walk
+from vnnkit.model.walk import Refusal
 from vnnkit.verifier.lowering import (
     classical,
     composite,
@@ -28,6 +26,7 @@ from vnnkit.verifier.lowering import (
 from vnnkit.verifier.lowering.builder import Builder, Value, View
 from vnnkit.verifier.lowering.call import Call
 from vnnkit.verifier.lowering.folding import Foldings
+from vnnkit.verifier.lowering.lookup import walk_with_tables
 from vnnkit.verifier.lowering.sharing import Shared, key_of
 from vnnkit.verifier.network.rounding import Array
 
@@ -65,7 +64,7 @@ def lower_network(
             return _lower_node(call, build, foldings)
         return shared.once(key_of(call), lambda: _lower_node(call, build, foldings))
 
-    walked = walk(model, examples, inputs, wanted, lower, lambda _, shape: build.variable(np.zeros(shape)))
+    walked = walk_with_tables(model, examples, inputs, wanted, lower, build, OPERATORS)
     refusals = walked.refusals + [Refusal(name, "this output") for name in wanted if name not in walked.values]
     if refusals:
         raise VnnkitError(

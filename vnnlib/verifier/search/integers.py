@@ -13,6 +13,7 @@ import numpy as np
 from vnnkit.verifier.network.activations import STAIRCASES, Lookup
 from vnnkit.verifier.network.cone import cone_of
 from vnnkit.verifier.network.graph import SILENT, Affine, Graph, Node, Unary, ancestors
+from vnnkit.verifier.network.midpoints import least_outputs
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import Problem, SearchContext, Subdomain, varies
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Result, combine
@@ -66,7 +67,7 @@ def _results(cells: Problem, context: SearchContext, search: Search) -> Iterator
         yield context.offer(points[:, solves][:, :4])
 
     def refuted(batch: slice) -> Array:
-        least = graph.ranges(cells.lower[:, batch], cells.upper[:, batch])[graph.output].lower
+        least = least_outputs(graph, cells.lower[:, batch], cells.upper[:, batch])
         return np.asarray((least[..., None] > cells.limits[:, cases[batch]]).any(axis=0))
 
     is_refuted = np.concatenate(spread(refuted, batches, context))

@@ -18,6 +18,7 @@ from vnnkit.verifier.results import Found, Open, Proved, Result, combine
 from vnnkit.verifier.search.attack import attack
 from vnnkit.verifier.search.branching import Branching
 from vnnkit.verifier.search.frontier import BUDGET_SPENT
+from vnnkit.verifier.search.integers import has_roundings, search_cells
 from vnnkit.verifier.search.kernels import loading
 from vnnkit.verifier.search.neurons import bound_cases, search_neurons
 
@@ -42,6 +43,13 @@ def _searches(problem: Problem, context: SearchContext, refined: int | None) -> 
     problem = problem.take(~is_refuted)
     if not len(problem):
         return
+    if has_roundings(problem.graph):
+        for box in _by_box(problem):
+            yield (result := search_cells(box, context, partial(search, refined=refined)))
+            if isinstance(result, Proved):
+                problem = problem.take(~np.isin(problem.cases, result.cases))
+        if not len(problem):
+            return
     if context.attack:
         yield attack(problem, context, nanoseconds=2e6)
     for group in _groups(problem):
