@@ -47,7 +47,9 @@ class Question:
             except VnnkitError as fault:
                 raise samples.blame(row, fault) from None
             if samples.classes and len(samples.classes) != asked.outputs.size:
-                message = f"the labels are {len(samples.classes)} words, for {plural(asked.outputs.size, 'output')}"
+                message = (
+                    f"the labels are {plural(len(samples.classes), 'word')}, for {plural(asked.outputs.size, 'output')}"
+                )
                 raise error("bad-argument", message, samples.name, hint="write each class as its output's number")
             yield asked
 

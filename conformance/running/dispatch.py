@@ -1,12 +1,11 @@
 """Deciding many rows of a benchmark: on this machine's cores, or on a cluster."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
-from queue import SimpleQueue
 
 from vnnkit.conformance.benchmarks.benchmark import Benchmark, Row
 from vnnkit.conformance.running.cluster import on_cluster
+from vnnkit.conformance.running.pool import side_by_side
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.solvers import attempt, solver_for
 from vnnkit.conformance.running.task import Settings, Solver, Task
@@ -76,24 +75,4 @@ def _easy_ones_first(
 
 
 def _side_by_side(tasks: list[Task], solvers: list[Solver]) -> Iterator[tuple[Row, Outcome]]:
-    idle: SimpleQueue[Solver] = SimpleQueue()
-    for solver in solvers:
-        idle.put(solver)
-
-    def decide(task: Task) -> tuple[Row, Outcome]:
-        solver = idle.get()
-        try:
-            return task.row, attempt(solver, task)
-        finally:
-            idle.put(solver)
-
-    with ThreadPoolExecutor(len(solvers)) as pool:
-        try:
-            # No list of the futures is kept, so that each witness is freed once it is saved.
-            for future in as_completed(pool.submit(decide, task) for task in tasks):
-                yield future.result()
-        except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            for solver in solvers:
-                solver.close()
-            raise
+    return side_by_side(tasks, solvers, lambda solver, task: (task.row, attempt(solver, task)))

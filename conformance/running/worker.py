@@ -1,20 +1,16 @@
 """Our verifier in a process of its own, so that no instance can take a whole run down with it."""
 
-import os
-import socket
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
 from typing import Any
 
+from vnnkit.conformance.running.child import Child, parent_connection, requests
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.task import Settings, Task
-from vnnkit.diagnostics import Finding, VnnkitError, error
+from vnnkit.diagnostics import Finding, VnnkitError
 
 _GRACE_SECONDS = 0.9
 _PREPARING_SECONDS = 600.0
@@ -27,68 +23,30 @@ class Worker:
 
     def __init__(self, settings: Settings, notify: Callable[[str], None]) -> None:
         self._settings, self._notify = settings, notify
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lock, self._is_closed = threading.Lock(), False
-
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
-            )
-        self._connection = Connection(ours.detach())
+        self._child = Child("vnnkit.conformance.running.worker")
 
     def decide(self, task: Task) -> Outcome:
-        with self._lock:
-            if self._is_closed:
-                raise error("tool-failure", "the run was stopped")
-            if self._process is None:
-                self._start()
+        connection = self._child.connect()
         try:
-            self._connection.send(
-                (replace(task, benchmark=replace(task.benchmark, rows=(), findings=())), self._settings)
-            )
+            connection.send((replace(task, benchmark=replace(task.benchmark, rows=(), findings=())), self._settings))
             patience = _PREPARING_SECONDS
-            while self._connection.poll(min(patience, 1e6)):
-                if isinstance(message := self._connection.recv(), Outcome):
+            while connection.poll(min(patience, 1e6)):
+                if isinstance(message := connection.recv(), Outcome):
                     return message
                 patience = task.seconds + _GRACE_SECONDS if message == _STARTED else _PREPARING_SECONDS
                 if message != _STARTED:
                     self._notify(message)
         except (EOFError, OSError):
-            self._kill()
-            raise error("tool-failure", "the verifier's process ended, perhaps for lack of memory") from None
-        self._kill()
+            raise self._child.lost() from None
+        self._child.kill()
         return Outcome("timeout", patience)
 
     def close(self) -> None:
-        self._is_closed = True
-        self._kill()
-
-    def _kill(self) -> None:
-        with self._lock:
-            process, self._process = self._process, None
-        if process is not None:
-            process.kill()
-            process.wait()
+        self._child.close()
 
 
 def _serve(connection: Connection) -> None:
-    requests: SimpleQueue[tuple[Task, Settings]] = SimpleQueue()
-
-    def listen() -> None:
-        try:
-            while True:
-                requests.put(connection.recv())
-        finally:
-            os._exit(0)
-
-    threading.Thread(target=listen, daemon=True).start()
+    received = requests(connection)
     from vnnkit.conformance.benchmarks.loader import Loader
 
     loader, lock = Loader(), threading.Lock()
@@ -97,8 +55,7 @@ def _serve(connection: Connection) -> None:
         with lock:
             connection.send(message)
 
-    while True:
-        task, settings = requests.get()
+    for task, settings in received:
         try:
             send(_decide(task, settings, loader, send))
         except VnnkitError as fault:
@@ -138,4 +95,4 @@ def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object]
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(parent_connection())

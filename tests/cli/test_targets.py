@@ -35,6 +35,13 @@ CLASHES = [
     f"{TRAIN} --layers 2,2 -o query.onnx --property q.vnnlib",
     f"{TRAIN} --network m.onnx -o m.onnx",
     f"{TRAIN} --network split.onnx -o c.onnx --plot weights.png",
+    "verify q.vnnlib --network split.onnx --plot weights.png",
+    "verify q.vnnlib --network m.onnx --proof q.vnnlib",
+    "verify q.vnnlib --network m.onnx --proof c.png --plot c.png",
+    "validate weights.png q.vnnlib --network m.onnx --plot weights.png",
+    f"property {BALL} --sample s.csv --labels results.csv -o results.csv",
+    f"certify {BALL} --samples s.csv --labels results.csv -o . --overwrite",
+    "certify --network network.onnx --samples s.csv --radius -o . --overwrite",
     "reach q.vnnlib --network split.onnx --plot weights.png",
     "verify q.vnnlib --network X.pb --serialise-assignments .",
 ]
@@ -44,12 +51,13 @@ CLASHES = [
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     proto = mlp(random_layers([2, 3, 2], 0))
-    for name in ("m.onnx", "X.pb"):
+    for name in ("m.onnx", "X.pb", "network.onnx"):
         Path(name).write_bytes(proto.SerializeToString())
     vnnkit.convert(proto, "t.nnet")
     onnx.save(proto, "split.onnx", save_as_external_data=True, location="weights.png", size_threshold=0)
     Path("q.vnnlib").write_text(text_v1(2, 2, "(>= Y_0 -100)"))
     Path("packed.vnnlib.gz").write_bytes(gzip.compress(Path("q.vnnlib").read_bytes()))
+    Path("results.csv").write_text("0\n")
     Path("s.csv").write_text("0.5,0.25\n")
     np.savetxt("d.csv", np.random.default_rng(0).random((20, 3)), delimiter=",")
     Path("link.onnx").symlink_to("m.onnx")

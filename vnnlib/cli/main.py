@@ -29,13 +29,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    from vnnkit.cli import benchmarks, checking, converting, learning, solving
+    from vnnkit.cli import benchmarks, certifying, checking, converting, learning, solving
 
     parser = _Parser(prog="vnnkit", description="The reference toolkit for VNN-LIB.")
     parser.add_argument("--name", action="version", version="vnnkit", help="print the solver's name")
     parser.add_argument("--version", action="version", version=vnnkit.__version__, help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (checking, solving, converting, benchmarks, learning):
+    for module in (checking, solving, certifying, converting, benchmarks, learning):
         module.add_commands(commands)
     completion = commands.add_parser("completion", help="print a script that completes commands in a shell")
     completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))

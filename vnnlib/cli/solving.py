@@ -2,6 +2,7 @@
 
 import sys
 import time
+from itertools import chain
 from typing import Any
 
 from vnnkit.cli import options, output
@@ -21,6 +22,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--serialise-assignments", metavar="DIR", help="write the witness as .pb files instead")
     parser.add_argument("--proof", metavar="FILE", help="with unsat, write a certificate that `validate` confirms")
+    _add_plot(parser)
     parser = options.command(commands, "validate", validate)
     parser.add_argument(
         "result", metavar="RESULT", help="a result, witness or certificate file, or a folder of .pb files"
@@ -29,10 +31,38 @@ def add_commands(commands: Any) -> None:
     options.add_networks(parser, required=True)
     options.add_safe_region(parser)
     options.add_jobs(parser)
+    _add_plot(parser)
     asked = options.command(commands, "supports", supports).add_mutually_exclusive_group()
     for name in CAPABILITIES:
         asked.add_argument(f"--{name}", dest="capability", action="store_const", const=name)
     options.command(commands, "compile", compile_search)
+
+
+def _add_plot(parser: options.Parser) -> None:
+    parser.add_argument("--plot", metavar="FILE", help="draw the witness and its outputs, as .png, .svg or .pdf")
+
+
+def _check_outputs(arguments: Arguments, *targets: Any, inputs: list[Any]) -> None:
+    from vnnkit.model.load import model_files
+
+    if arguments.plot:
+        from vnnkit.plots import check_plot
+
+        check_plot(arguments.plot)
+    read = chain([arguments.query, *inputs], model_files(options.networks(arguments)))
+    check_targets(arguments.plot, *targets, inputs=read)
+
+
+def _show(replay: Any, plot: str | None) -> None:
+    """Say which class won, and draw the witness. This goes to stderr, since tools read stdout."""
+    for ranking in replay.rankings if replay else ():
+        output.tell(str(ranking))
+    if plot and replay:
+        from vnnkit.plots import plot_counterexample
+
+        plot_counterexample(replay, plot)
+    if plot:
+        output.tell(f"wrote {plot}" if replay else f"there is no witness to draw, so {plot} was not written")
 
 
 def verify(arguments: Arguments) -> int:
@@ -40,17 +70,17 @@ def verify(arguments: Arguments) -> int:
 
     Prints sat and a witness, unsat, unknown or timed-out.
     """
-    from vnnkit.model.load import model_files
     from vnnkit.query.reading.read import read_query
     from vnnkit.verifier.verdict import Sat, Unsat
     from vnnkit.verifier.verify import verify
     from vnnkit.witness.formats import serialised_paths, write_serialised
 
     query, networks = arguments.query, options.networks(arguments) or {}
+    targets = [arguments.proof]
     if arguments.serialise_assignments:
         query = read_query(query)
-        targets = serialised_paths(arguments.serialise_assignments, [tensor.name for tensor in query.tensors])
-        check_targets(*targets, arguments.proof, inputs=[arguments.query, *model_files(networks)])
+        targets += serialised_paths(arguments.serialise_assignments, [tensor.name for tensor in query.tensors])
+    _check_outputs(arguments, *targets, inputs=[])
     timeout = arguments.timeout and max(arguments.timeout - (time.monotonic() - arguments.started), 0.0)
     settings = {
         name: getattr(arguments, name) for name in ("method", "refine", "attack", "safe_region", "jobs", "proof")
@@ -68,6 +98,7 @@ def verify(arguments: Arguments) -> int:
     output.tell(f"{verdict.meaning} ({verdict.seconds:.2f} s)")
     if isinstance(verdict, Unsat) and arguments.proof is not None:
         output.tell(f"no certificate: {verdict.uncertified}" if verdict.uncertified else f"wrote {verdict.certificate}")
+    _show(witness, arguments.plot)
     return 0
 
 
@@ -75,6 +106,7 @@ def validate(arguments: Arguments) -> int:
     """Judge a witness as the VNN-COMP 2026 scorer does, or check a certificate of unsat."""
     from vnnkit.witness.judge import validate
 
+    _check_outputs(arguments, inputs=[arguments.result])
     networks = options.networks(arguments) or {}
     settings = {name: getattr(arguments, name) for name in ("safe_region", "jobs")}
     validation = validate(arguments.result, arguments.query, networks, progress=output.tell, **settings)
@@ -85,6 +117,7 @@ def validate(arguments: Arguments) -> int:
         output.print_findings((f for f in validation.findings if f.severity == "error"), sys.stdout)
         sys.stdout.flush()
         output.warn(f for f in validation.findings if f.severity != "error")
+    _show(validation.replay, arguments.plot)
     return int(not validation.ok)
 
 

@@ -12,6 +12,14 @@ from vnnkit.query.tree import Array
 
 Result = Literal["proved", "violated", "misclassified", "undecided"]
 RESULTS: tuple[Result, ...] = ("proved", "violated", "misclassified", "undecided")
+EVIDENCE = "evidence"
+
+
+class Evidence(NamedTuple):
+    """The paths, in `certify`'s folder, of a query and of its witness or certificate."""
+
+    query: str
+    answer: str
 
 
 class Counterexample(NamedTuple):
@@ -39,7 +47,7 @@ class SampleResult:
     network's at the sample. A sample is `misclassified` if it breaks the goal itself.
 
     `searched` is the time that was allowed for bringing the two radii together. `certified` is the radius that has a
-    certificate, and `uncertified` says why that is not `proved`.
+    certificate, and `uncertified` says why that is not `proved`. `failure` says why the work on the sample broke off.
     """
 
     sample: int
@@ -53,6 +61,7 @@ class SampleResult:
     searched: float = field(default=0.0, repr=False)
     certified: float | None = field(default=None, repr=False)
     uncertified: Doubt | None = field(default=None, repr=False)
+    failure: Doubt | None = field(default=None, repr=False)
     seconds: float = field(default=0.0, repr=False)
 
     def at(self, epsilon: float) -> Result:
@@ -69,6 +78,30 @@ class SampleResult:
         """Those that no later result has settled."""
         return {epsilon: doubt for epsilon, doubt in self.doubts.items() if self.at(epsilon) == "undecided"}
 
+    @property
+    def errors(self) -> set[str]:
+        doubts = (*self.open_doubts.values(), self.uncertified, self.failure)
+        return {doubt.reason for doubt in doubts if doubt is not None and doubt.is_error}
+
+    @property
+    def violation_files(self) -> Evidence | None:
+        stem = f"{EVIDENCE}/sample-{self.sample}-violated-{self.violated!r}"
+        return None if self.violated is None else Evidence(f"{stem}.vnnlib.gz", f"{stem}.counterexample.gz")
+
+    @property
+    def proof_files(self) -> Evidence | None:
+        stem = f"{EVIDENCE}/sample-{self.sample}-proved-{self.certified!r}"
+        return None if self.certified is None else Evidence(f"{stem}.vnnlib.gz", f"{stem}.vnncert")
+
+    @property
+    def files(self) -> list[str]:
+        return [*(self.violation_files or ()), *(self.proof_files or ())]
+
+    def evidence_at(self, epsilon: float) -> Evidence | None:
+        if self.at(epsilon) == "violated":
+            return self.violation_files
+        return self.proof_files if self.certified is not None and epsilon <= self.certified else None
+
     def to_json(self) -> dict[str, Any]:
-        names = ("sample", "label", "predicted", "misclassified", "proved", "violated", "certified", "seconds")
-        return {name: getattr(self, name) for name in names}
+        names = ("sample", "label", "predicted", "misclassified", "proved", "violated", "certified")
+        return {name: getattr(self, name) for name in names} | {"seconds": round(self.seconds, 3)}

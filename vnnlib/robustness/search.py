@@ -27,7 +27,7 @@ from vnnkit.witness.judge import CheckedWitness, accept
 USUAL_SECONDS = 10.0
 
 # The bisection ends when the violated radius is at most this many times the proved one.
-TOLERANCE = 1.01
+_TOLERANCE = 1.01
 # Until a radius is known on each side, it strides from a share of the data's range, and stays within two others.
 _STRIDE = 4.0
 _FIRST_SHARE, _LEAST_SHARE, _MOST_SHARE = 1 / 16, 1e-7, 1e4
@@ -122,9 +122,9 @@ class SampleSearch:
         """Undecided radii part the bracket in two. The lower part is narrowed first, since that gives proofs."""
         proved, violated = self.result.proved, self.result.violated
         if not undecided:
-            return self._middle(proved, violated, TOLERANCE)
+            return self._middle(proved, violated, _TOLERANCE)
         # There is little use in knowing the edges of a wide undecided range closely.
-        tolerance = max(TOLERANCE**3, (max(undecided) / min(undecided)) ** 0.25)
+        tolerance = max(_TOLERANCE**3, (max(undecided) / min(undecided)) ** 0.25)
         return self._middle(proved, min(undecided), tolerance) or self._middle(max(undecided), violated, tolerance)
 
     def _middle(self, low: float | None, high: float | None, tolerance: float) -> float | None:
@@ -219,6 +219,11 @@ class SampleSearch:
         point = point.astype(dtype)
         point = np.where(point < lower, np.nextafter(point, dtype.type(np.inf)), point)
         return np.where(point > upper, np.nextafter(point, dtype.type(-np.inf)), point)
+
+
+def is_narrow(proved: float, violated: float) -> bool:
+    """Whether the bisection has nothing left to do between these radii."""
+    return violated <= _TOLERANCE * proved or not proved < _short(math.sqrt(proved * violated)) < violated
 
 
 def needs_deciding(result: SampleResult, epsilon: float, seconds: float) -> bool:

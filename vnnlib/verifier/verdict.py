@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from vnnkit import markup
 from vnnkit.diagnostics import Finding
 from vnnkit.verifier.results import Refutation
 from vnnkit.witness.judge import CheckedWitness
@@ -22,6 +23,9 @@ class _Answer:
         findings = [finding.to_json() for finding in self.warnings]
         return {"verdict": self.answer, "meaning": self.meaning, "seconds": self.seconds, "findings": findings}
 
+    def _repr_html_(self) -> str:
+        return markup.headline(self.answer, f"{self.meaning} ({self.seconds:.2f} s)") + markup.findings(self.warnings)
+
 
 @dataclass(frozen=True)
 class Sat(_Answer):
@@ -29,7 +33,11 @@ class Sat(_Answer):
     witness: CheckedWitness
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"witness": {name: array.tolist() for name, array in self.witness.values.items()}}
+        values = {name: array.tolist() for name, array in self.witness.values.items()}
+        return super().to_json() | {"class": self.witness.winner, "witness": values}
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + self.witness._repr_html_()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vnnkit import spec
+from vnnkit import markup, spec
 from vnnkit.cores import usable_cores
 from vnnkit.diagnostics import Finding, SourceText, VnnkitError
 from vnnkit.files import PathLike, read_source
@@ -18,20 +18,14 @@ from vnnkit.query.printer import describe, element_names
 from vnnkit.query.query import Query
 from vnnkit.query.tree import Array, Role
 from vnnkit.witness.formats import Assignment, format_assignment, read_assignment, read_serialised
+from vnnkit.witness.replay import Replay
 
 _MOST_FAILURES = 10
 
 
 @dataclass(frozen=True)
-class CheckedWitness:
-    """Values of every tensor that satisfy the query with no slack. Only `accept` makes one.
-
-    `values` have the declared shapes, and `shapes` are those in the models.
-    """
-
-    query: Query = field(repr=False)
-    values: Mapping[str, Array]
-    shapes: Mapping[str, tuple[int, ...]] = field(repr=False)
+class CheckedWitness(Replay):
+    """Values of every tensor that satisfy the query with no slack. Only `accept` makes one."""
 
     def __str__(self) -> str:
         return format_assignment(self.query, self.values)
@@ -42,22 +36,31 @@ def accept(instance: Instance, inputs: Mapping[str, Array]) -> CheckedWitness | 
     finite = all(np.isfinite(values[name]).all() for name in inputs)
     if not finite or not Evaluation(instance.query, values).holds():
         return None
-    return CheckedWitness(instance.query, values, {name: link.shape for name, link in instance.links.items()})
+    return CheckedWitness(instance.query, values, _shapes(instance))
+
+
+def _shapes(instance: Instance) -> dict[str, tuple[int, ...]]:
+    return {name: link.shape for name, link in instance.links.items()}
 
 
 @dataclass(frozen=True)
 class Validation:
     """`verdict` is `valid`, `within-tolerance`, `invalid` or `malformed`.
 
-    `margin` is how far the first failing assertion is from holding, and `values` has the replayed tensors.
+    `margin` is how far the first failing assertion is from holding, and `replay` is the run of the witness.
     `evidence` is `witness`, or `certificate`: a valid one confirms `unsat`, and its `margin` is an open leaf's bound.
     """
 
     verdict: str
     findings: tuple[Finding, ...]
     margin: float | None = None
-    values: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    replay: Replay | None = field(default=None, repr=False)
     evidence: str = "witness"
+
+    @property
+    def values(self) -> Mapping[str, Array]:
+        """The replayed tensors."""
+        return self.replay.values if self.replay else {}
 
     @property
     def ok(self) -> bool:
@@ -65,7 +68,12 @@ class Validation:
 
     def to_json(self) -> dict[str, Any]:
         findings = [finding.to_json() for finding in self.findings]
-        return {"verdict": self.verdict, "evidence": self.evidence, "margin": self.margin, "findings": findings}
+        details = {"margin": self.margin, "class": self.replay and self.replay.winner, "findings": findings}
+        return {"verdict": self.verdict, "evidence": self.evidence, **details}
+
+    def _repr_html_(self) -> str:
+        shown = self.replay._repr_html_() if self.replay else ""
+        return markup.headline(self.verdict, f"the {self.evidence}") + markup.findings(self.findings) + shown
 
 
 Result = PathLike | SourceText | CheckedWitness | Mapping[str, Array]
@@ -123,15 +131,16 @@ def judge(instance: Instance, result: Result) -> Validation:
         return Validation("malformed", (*instance.warnings, *fault.findings))
     query, values = instance.query, instance.replay(assignment.values)
     findings = [*instance.warnings, *assignment.warnings, *_differences(query, assignment, values)]
+    replay = Replay(query, values, _shapes(instance))
     if not (failures := _failures(Evaluation(query, values))):
-        return Validation("valid", tuple(findings), values=values)
+        return Validation("valid", tuple(findings), replay=replay)
     beyond = _failures(Evaluation(query, values, spec.scoring_rules().tolerance))
     for failure in beyond or failures:
         what = describe(query, failure.comparison) if failure.comparison else "this assertion"
         code = "assertion-fails" if beyond else "within-tolerance"
         findings.append(query.source.finding(code, failure.at, f"{what} fails by {failure.margin:.3g}"))
     margin = (beyond or failures)[0].margin
-    return Validation("invalid" if beyond else "within-tolerance", tuple(findings), margin, values)
+    return Validation("invalid" if beyond else "within-tolerance", tuple(findings), margin, replay)
 
 
 def _failures(evaluation: Evaluation) -> list[Failure]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy as shallow_copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -90,6 +91,19 @@ class Builder:
         self._steps: dict[Node, float] = {}
         # In exact arithmetic most networks cannot give NaN, and then no interval needs to be computed.
         self._can_fail = typed
+
+    @property
+    def depends_on_box(self) -> bool:
+        """If not, the graph so far is the same for every box. The box is only known to the intervals."""
+        return self._intervals.was_asked
+
+    def on_box(self, lower: Array, upper: Array) -> Builder:
+        """A builder that goes on from the same graph, for another box."""
+        assert not self.depends_on_box
+        other = shallow_copy(self)
+        other.orders, other._steps = dict(self.orders), dict(self._steps)
+        other._intervals = Intervals(self.input, lower, upper)
+        return other
 
     def bounds(self, value: Value) -> tuple[Array, Array]:
         """By plain interval arithmetic, in the value's shape."""

@@ -13,14 +13,16 @@ from vnnkit.verifier.network.rounding import Array
 
 
 class Intervals:
-    """Ranges are computed when they are first asked for."""
+    """Ranges are computed when they are first asked for. `was_asked` says whether any has been."""
 
     def __init__(self, source: Node, lower: Array, upper: Array) -> None:
         self._ranges: dict[Node, Range] = {source: input_range(lower, upper)}
         self._suspects: dict[Node, tuple[Node, ...]] = {source: ()}
         self._poles: set[Node] = set()
+        self.was_asked = False
 
     def of(self, node: Node) -> Range:
+        self.was_asked = True
         for each in self._missing(node):
             with np.errstate(all="ignore"):
                 self._ranges[each] = each.range(self._ranges)

@@ -15,6 +15,7 @@ from vnnkit.query.analysis.equalities import Stage
 from vnnkit.query.tree import Array, Role, Term, Variable, variables
 from vnnkit.verifier.lowering.builder import Builder, Value, View, whole
 from vnnkit.verifier.lowering.network import lower_network
+from vnnkit.verifier.lowering.reuse import KeptGraph, recall, remember
 from vnnkit.verifier.lowering.sharing import Shared, fingerprint
 from vnnkit.verifier.lowering.terms import lower_term
 from vnnkit.verifier.lowering.ties import Ties
@@ -27,11 +28,19 @@ class Variables:
     def __init__(self, ties: Ties, lower: Array, upper: Array) -> None:
         """The bounds are those of all inputs."""
         self.instance, self.ties = ties.instance, ties
-        query = ties.instance.query
         self.inputs = np.flatnonzero(ties.is_free)
-        lower, upper = self._rounded_outward(lower, upper)
-        self.build = Builder(lower[self.inputs, None], upper[self.inputs, None], not query.is_real)
-        self._tensors: dict[str, View] = {}
+        lower, upper = (side[self.inputs, None] for side in self._rounded_outward(lower, upper))
+        if (kept := recall(ties)) is not None:
+            self.build, self._tensors, self.view = kept.build.on_box(lower, upper), kept.tensors, kept.view
+            return
+        self._lower_all(lower, upper)
+        if not self.build.depends_on_box:
+            remember(ties, KeptGraph(self.build.on_box(lower, upper), self._tensors, self.view))
+
+    def _lower_all(self, lower: Array, upper: Array) -> None:
+        ties, query = self.ties, self.instance.query
+        self.build = Builder(lower, upper, not query.is_real)
+        self._tensors = {}
         self._shared = Shared(self.build) if len(query.networks) > 1 else None
         # Each input is an element of the graph's input or of a carried value. `_positions` counts through them all.
         self._pool: list[Value] = [whole(self.build.input, [-1])]
