@@ -10,13 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vnnkit.verifier.bounds.ascent import GradientAscent
 from vnnkit.verifier.bounds.core import Core, Regions
 from vnnkit.verifier.bounds.relaxations import Substitution, relaxation
 from vnnkit.verifier.network.rounding import Array
-from vnnkit.verifier.problem import Deadline
 
-_MOMENTUM, _MEMORY = 0.6, 0.9
-_LAST_RATE = 0.1
 # An estimate in float32 may be off by this share of its terms.
 _DOUBT = 1e-5
 
@@ -36,7 +34,7 @@ class DualPoint(NamedTuple):
     rows: Array | None = None
 
 
-class Dual:
+class Dual(GradientAscent[DualPoint]):
     """Bounds `objective @ g` from below or, without an objective, tries to show that each region is empty.
 
     `objective` is (generators, regions). There is one parameter for each row of the core. Those of the outputs are
@@ -118,30 +116,6 @@ class Dual:
         gradient[core.outputs] = np.where(self._is_limited, excess, 0)
         return rows, gradient
 
-    def ascend(
-        self, steps: int, rate: float, deadline: Deadline, goal: float = np.inf, inherited: Array | None = None
-    ) -> DualPoint:
-        """Each region's best point within that many steps of Adam. It ends early once all estimates pass the goal."""
-        point = self.start(inherited)
-        if not steps or not len(point.parameters) or (point.estimate > goal).all():
-            return point
-        best, best_parameters = point.estimate, point.parameters.copy()
-        optimiser = _Adam(self._step_scales(point))
-        for step in range(steps):
-            deadline.check()
-            rows, gradient = self._forward(point)
-            parameters = optimiser.move(gradient, rate * _LAST_RATE ** (step / steps))
-            parameters += point.parameters
-            point = self._backward(self._project(parameters))
-            is_better = point.estimate > best
-            best = np.where(is_better, point.estimate, best)
-            np.copyto(best_parameters, parameters, where=is_better)
-            if (best > goal).all():
-                break
-        if not is_better.all():
-            point = self._backward(best_parameters)
-        return point._replace(rows=rows)
-
     def _step_scales(self, point: DualPoint) -> Array:
         scales = np.full_like(point.parameters, 0.5)
         for layer, lines, used in zip(self._core.layers, self.relaxations, point.substitutions, strict=True):
@@ -176,25 +150,3 @@ class Dual:
         if len(hopeful):
             bound[hopeful] = self._core.lower_bound(None, point.multipliers[:, hopeful], self._regions.take(hopeful))
         return bound
-
-
-class _Adam:
-    """Kingma and Ba (2015), with a scale for each parameter. It works in place, since the arrays are large."""
-
-    def __init__(self, scales: Array) -> None:
-        self._scales, self._steps = scales, 0
-        self._mean, self._square = np.zeros_like(scales), np.full_like(scales, 1e-30)
-
-    def move(self, gradient: Array, rate: float) -> Array:
-        """The change in the parameters, which overwrites the gradient."""
-        self._steps += 1
-        self._mean *= _MOMENTUM
-        self._mean += gradient
-        self._square *= _MEMORY
-        self._square += np.square(gradient, out=gradient)
-        mean_weight = (1 - _MOMENTUM**self._steps) / (1 - _MOMENTUM)
-        square_weight = (1 - _MEMORY**self._steps) / (1 - _MEMORY)
-        move = np.divide(self._mean, np.sqrt(self._square, out=gradient), out=gradient)
-        move *= self._scales
-        move *= rate * square_weight**0.5 / mean_weight
-        return move

@@ -17,12 +17,15 @@ import numpy as np
 
 from vnnkit.verifier.bounds.core import Core, Layer, Regions
 from vnnkit.verifier.bounds.lemmas import Lemmas
+from vnnkit.verifier.bounds.matrix_free.forward import ForwardBounds
 from vnnkit.verifier.bounds.tightening import ONE_PASS, Rows, TighteningBudget, bound_rows
 from vnnkit.verifier.network.activations import Activation
+from vnnkit.verifier.network.cone import cone_of
 from vnnkit.verifier.network.graph import Affine, Graph, Node, Range, Unary, add_to, ancestors, input_range
 from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of
 from vnnkit.verifier.network.squares import without_products
-from vnnkit.verifier.problem import Deadline, varies
+from vnnkit.verifier.network.tiling import Tiling
+from vnnkit.verifier.problem import FEW_INPUTS, Deadline, varies
 from vnnkit.verifier.threads import spread
 
 _MOST_CELLS = 60_000_000
@@ -30,6 +33,8 @@ _MOST_CELLS = 60_000_000
 _NEGLIGIBLE = 1e-11
 _BATCH_CELLS = 400_000
 _PROBES = 8
+# With more elements than this, a graph's rows are worked out in windows.
+_LARGE = 20_000
 
 Bounds = Mapping[Node, tuple[Array, Array]]
 
@@ -102,16 +107,21 @@ def _most_important(graph: Graph, bounds: Bounds, count: int) -> dict[Node, Arra
 
 
 class _Band(NamedTuple):
-    """An element is `slope * source + offset` within `radius`, plus its own generator if it is one of `kept`.
+    """An element is `slope * source + offset` within `radius`, plus its own generator if it has one.
 
-    The first three are (elements, 1). `columns` are the generators of the kept elements.
+    The first three are (elements, 1). `generators` has each element's column in the core, or -1.
     """
 
     slope: Array
     offset: Array
     radius: Array
-    kept: Array
-    columns: slice
+    generators: Array
+
+
+def _numbered(size: int, kept: Array, first: int) -> Array:
+    generators = np.full(size, -1)
+    generators[kept] = first + np.arange(len(kept))
+    return generators
 
 
 class _Reduction:
@@ -135,11 +145,15 @@ class _Reduction:
         is_free = varies(lower, upper)
         free, nothing = np.flatnonzero(is_free), np.zeros(0)
         offset, radius = np.where(is_free, 0, (lower + upper) / 2), np.where(is_free, 0, upper - lower)
-        self._bands = {graph.input: _Band(nothing, offset, radius, free, slice(0, len(free)))}
+        self._bands = {graph.input: _Band(nothing, offset, radius, _numbered(len(lower), free, 0))}
         self._generator_sizes = size_of(lower, upper)[free, 0]
         self._entering: dict[Node, tuple[Array, Array]] = {}
         root = Regions(lower[free], upper[free], np.zeros((0, 1)), np.zeros((0, 1)))
         self._core = Core(free, box, self._entering, (), np.zeros((0, len(free))), nothing, nothing, root, lemmas)
+        is_large = graph.width > _LARGE
+        self._tiling = Tiling(graph) if is_large else None
+        # Forward bounds show far more neurons to be stable than intervals do, which saves working out their rows.
+        self._forward = ForwardBounds(graph, lower, upper) if is_large and len(free) <= FEW_INPUTS else None
 
     def core(self) -> Core | None:
         for node in self._graph.nodes:
@@ -149,13 +163,26 @@ class _Reduction:
             self._ranges[node] = own = node.range(self._ranges)
             if not np.isfinite(own.upper - own.lower + own.slack).all():
                 return None
+            if self._forward is not None:
+                self._carry_forward(self._forward, node)
         return self._with_outputs()
+
+    def _carry_forward(self, forward: ForwardBounds, node: Node) -> None:
+        own = self._ranges[node]
+        if isinstance(node, Affine):
+            forward.add_affine(node, own.magnitude)
+        elif isinstance(node, Unary):
+            slope, offset, radius = node.activation.band(*self._entering[node])
+            forward.add_band(node, [slope], offset, radius + own.slack)
 
     def _add_layer(self, node: Unary) -> None:
         source = self._ranges[node.source]
         lower, upper = source.lower.copy(), source.upper.copy()
         if node in self._known:
             lower, upper = np.maximum(lower, self._known[node][0]), np.minimum(upper, self._known[node][1])
+        if self._forward is not None:
+            least, most = self._forward.bounds(node.source)
+            lower, upper = np.fmax(lower, least), np.fmin(upper, most)
 
         def is_nonlinear(elements: Array | slice) -> Array:
             return _is_nonlinear(node.activation, lower[elements], upper[elements], source.magnitude[elements])
@@ -177,7 +204,7 @@ class _Reduction:
         kept = np.concatenate([np.zeros(0, int), *(part.elements for part in parts)])
         slope[kept] = offset[kept] = radius[kept] = 0
         core, generators = self._core, len(self._generator_sizes)
-        self._bands[node] = _Band(slope, offset, radius, kept, slice(generators, generators + len(kept)))
+        self._bands[node] = _Band(slope, offset, radius, _numbered(node.size, kept, generators))
         if len(kept):
             layer = Layer(node, kept, slice(core.neurons, core.neurons + len(kept)))
             sizes = size_of(*node.activation.image(lower[kept], upper[kept]))[:, 0]
@@ -205,6 +232,9 @@ class _Reduction:
         return self._extended(parts, lower, upper)
 
     def _batches(self, elements: Array, node: Node, budget: TighteningBudget) -> list[Array]:
+        if self._tiling is not None and self._tiling.has_windows(node):
+            tiles = self._tiling.tiles(node, elements)
+            return [batch for tile in tiles for batch in budget.batches(tile, len(tile), self._core, self._deadline)]
         widest = max(len(self._generator_sizes), *(each.size for each in ancestors([node])))
         most = int(np.clip(_BATCH_CELLS // (widest + 1), 8, 256))
         return budget.batches(elements, most, self._core, self._deadline)
@@ -220,26 +250,31 @@ class _Reduction:
         """Elements of a node as functions of the generators, by pulling unit vectors back through the graph."""
         count = len(elements)
         matrix, bias, slack = np.zeros((len(self._generator_sizes), count)), np.zeros(count), np.zeros(count)
-        pulled = {target: np.zeros((target.size, count))}
-        pulled[target][elements, np.arange(count)] = 1
-        nodes = ancestors([target])
+        if self._tiling is not None and self._tiling.has_windows(target):
+            cone = cone_of(self._graph, target, elements)
+            nodes, origins, pulled = ancestors([cone.graph.output]), cone.origins, {cone.graph.output: np.eye(count)}
+        else:
+            nodes, origins, pulled = ancestors([target]), {}, {target: np.zeros((target.size, count))}
+            pulled[target][elements, np.arange(count)] = 1
         for node in reversed(nodes):
             self._deadline.check()
-            weights, error = pulled.pop(node), self._ranges[node].slack
+            origin, own = origins.get(node, (node, slice(None)))
+            weights, error = pulled.pop(node), self._ranges[origin].slack[own]
             if isinstance(node, Affine):
                 offset = node.bias
                 for source, operator in node.terms:
                     add_to(pulled, source, operator.backward(weights))
             else:
-                band = self._bands[node]
-                matrix[band.columns] = weights[band.kept]
-                offset = band.offset
-                error = error + band.radius + gamma(node.size) * np.abs(band.offset)
+                band = self._bands[origin]
+                generators = band.generators[own]
+                matrix[generators[generators >= 0]] = weights[generators >= 0]
+                offset = band.offset[own]
+                error = error + band.radius[own] + gamma(node.size) * np.abs(offset)
                 if isinstance(node, Unary):
-                    add_to(pulled, node.source, weights * band.slope)
+                    add_to(pulled, node.source, weights * band.slope[own])
             bias += offset[:, 0] @ weights
             # This covers adding up the parts of the bias, and of weights that arrive along several paths.
-            adding = gamma(2 * len(nodes)) * self._ranges[node].magnitude
+            adding = gamma(2 * len(nodes)) * self._ranges[origin].magnitude[own]
             slack += (error + adding)[:, 0] @ np.abs(weights)
         # Later sums that the row enters have no more terms than the graph has elements.
         row_sizes = self._generator_sizes @ np.abs(matrix) + np.abs(bias) + slack

@@ -6,6 +6,7 @@ network need only small arrays.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,21 @@ from vnnkit.verifier.network.operators import Crop, Gather, fitted
 from vnnkit.verifier.network.rounding import Array
 
 
+class Origin(NamedTuple):
+    node: Node
+    elements: Array
+
+
 @dataclass(frozen=True)
 class Cone:
-    """`origins` has, for each node of `graph`, the node of the whole graph and the elements that it stands for."""
+    """`origins` has, for each node of `graph`, the node of the whole graph and the elements that it stands for.
+
+    The `copies` are nodes of the cone alone, which repeat some elements of their origin.
+    """
 
     graph: Graph
-    origins: Mapping[Node, tuple[Node, Array]]
+    origins: Mapping[Node, Origin]
+    copies: frozenset[Node]
 
 
 def cone_of(graph: Graph, target: Node, elements: Array, all_inputs: bool = False) -> Cone:
@@ -42,7 +52,8 @@ def cone_of(graph: Graph, target: Node, elements: Array, all_inputs: bool = Fals
             for source in node.sources:
                 read.setdefault(source, []).append(own)
     made: dict[Node, Node] = {}
-    origins: dict[Node, tuple[Node, Array]] = {}
+    copies: set[Node] = set()
+    origins: dict[Node, Origin] = {}
     for node in (node for node in nodes if node in kept):
         own = kept[node]
         if isinstance(node, Affine):
@@ -51,10 +62,18 @@ def cone_of(graph: Graph, target: Node, elements: Array, all_inputs: bool = Fals
             made[node] = replace(node, size=len(own), terms=terms, bias=node.bias[own], enclosure=enclosure)
         else:
             sources = [_narrowed(made[source], kept[source], own) for source in node.sources]
-            origins |= {new: (old, own) for new, old in zip(sources, node.sources, strict=True)}
+            for new, old in zip(sources, node.sources, strict=True):
+                if new is not made[old]:
+                    origins[new] = Origin(old, own)
+                    copies.add(new)
             made[node] = replace(node.reading(sources), size=len(own))
-        origins[made[node]] = (node, own)
-    return Cone(Graph(made[graph.input], made[target]), origins)
+        origins[made[node]] = Origin(node, own)
+    return Cone(Graph(made[graph.input], made[target]), origins, frozenset(copies))
+
+
+def pruned(graph: Graph, outputs: Array) -> Graph:
+    """The graph of these outputs, without the elements that they do not depend on. It keeps all inputs."""
+    return cone_of(graph, graph.output, outputs, all_inputs=True).graph
 
 
 def _union(lists: list[Array], size: int) -> Array:

@@ -90,8 +90,7 @@ class Convolution(Operator):
     def cropped(self, rows: Array) -> Crop:
         """All channels, on the smallest block of positions that holds the rows."""
         window = self.window
-        positions = np.unravel_index(rows % math.prod(window.output), window.output)
-        outputs = tuple(slice(int(axis.min()), int(axis.max()) + 1) for axis in positions)
+        outputs = _enclosing_block(rows, window.output)
         smaller, read = window.cropped(outputs)
         produced = _block(self.output_planes, window.output, outputs)
         return Crop(replace(self, window=smaller), produced, _block(self.input_planes, window.image, read))
@@ -130,9 +129,25 @@ class TransposedConvolution(Operator):
         return TransposedConvolution(self.convolution.converted(convert))
 
     def cropped(self, rows: Array) -> Crop:
-        inner = self.convolution
-        produced = np.arange(inner.input_planes * math.prod(inner.window.image))
-        return Crop(self, produced, np.arange(inner.output_planes * math.prod(inner.window.output)))
+        """All channels, on the smallest block of positions that holds the rows."""
+        inner, window = self.convolution, self.convolution.window
+        outputs, read, before = _enclosing_block(rows, window.image), [], []
+        for axis, span in enumerate(outputs):
+            start, stride = span.start + window.before[axis], window.strides[axis]
+            extent, final = (window.kernel[axis] - 1) * window.dilations[axis], window.output[axis] - 1
+            first = max(0, min(math.ceil((start - extent) / stride), start // stride, final))
+            last = max(first, min((span.stop - 1 + window.before[axis]) // stride, final))
+            read.append(slice(first, last + 1))
+            before.append(start - first * stride)
+        smaller = replace(window, image=_shape(outputs), before=tuple(before), output=_shape(read))
+        produced = _block(inner.input_planes, window.image, outputs)
+        columns = _block(inner.output_planes, window.output, tuple(read))
+        return Crop(TransposedConvolution(replace(inner, window=smaller)), produced, columns)
+
+
+def _enclosing_block(elements: Array, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    positions = np.unravel_index(elements % math.prod(shape), shape)
+    return tuple(slice(int(axis.min()), int(axis.max()) + 1) for axis in positions)
 
 
 def _shape(block: Sequence[slice]) -> tuple[int, ...]:

@@ -247,6 +247,14 @@ class Graph:
                     add_to(pulled, source, operator.like(own).backward(own))
         return pulled.get(self.input, np.zeros_like(values[self.input]))
 
+    def rewritten(self, rewrite: Callable[[Node], Node]) -> Graph:
+        """With each node rewritten, after its sources. Nodes that no change reaches stay the same objects."""
+        made: dict[Node, Node] = {}
+        for node in self.nodes:
+            sources = [made[source] for source in node.sources]
+            made[node] = rewrite(node if sources == node.sources else node.reading(sources))
+        return self if made[self.output] is self.output else Graph(self.input, made[self.output])
+
     def ranges(self, lower: Array, upper: Array) -> dict[Node, Range]:
         """Interval bounds on every node."""
         ranges = {self.input: input_range(lower, upper)}

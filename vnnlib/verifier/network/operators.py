@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -82,6 +83,26 @@ class Gather(Operator):
     scale: Array
     columns: int
     divisor: Array | None = None
+
+    @staticmethod
+    def of(matrix: Array, blocks: int, most: float = math.inf) -> Gather | None:
+        """`Dense(matrix, blocks)` by its nonzeros, unless a row has more than that many."""
+        height, width = matrix.shape
+        # The flat search is much the faster, as long as it runs in the order of memory.
+        if matrix.flags.c_contiguous:
+            rows, columns = np.divmod(np.flatnonzero(matrix != 0), width)
+        else:
+            columns, rows = np.divmod(np.flatnonzero(matrix.T != 0), height)
+        order = np.argsort(rows, kind="stable")
+        rows, columns = rows[order], columns[order]
+        counts = np.bincount(rows, minlength=height)
+        if counts.max() > most:
+            return None
+        index, scale = np.zeros((height, max(counts.max(), 1)), int), np.zeros((height, max(counts.max(), 1)))
+        places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+        index[rows, places], scale[rows, places] = columns, matrix[rows, columns]
+        index = np.concatenate([index + block * width for block in range(blocks)])
+        return Gather(index, np.tile(scale, (blocks, 1)), blocks * width)
 
     @property
     def fan_in(self) -> int:
@@ -198,26 +219,12 @@ class Dense(Operator):
 
 def sparse_form(matrix: Array, blocks: int = 1) -> Gather | None:
     """`Dense(matrix, blocks)` by its nonzeros, if they are few. It reads a large matrix of any type without a copy."""
-    height, width = matrix.shape
+    width = matrix.shape[1]
     if not matrix.size or max(np.count_nonzero(matrix[0]), 1) > _SPARSE_SHARE * width:
         return None
     if np.count_nonzero(matrix) > _SPARSE_SHARE * matrix.size:
         return None
-    # The flat search is much the faster, as long as it runs in the order of memory.
-    if matrix.flags.c_contiguous:
-        rows, columns = np.divmod(np.flatnonzero(matrix != 0), width)
-    else:
-        columns, rows = np.divmod(np.flatnonzero(matrix.T != 0), height)
-    order = np.argsort(rows, kind="stable")
-    rows, columns = rows[order], columns[order]
-    counts = np.bincount(rows, minlength=height)
-    if counts.max() > _SPARSE_SHARE * width:
-        return None
-    index, scale = np.zeros((height, max(counts.max(), 1)), int), np.zeros((height, max(counts.max(), 1)))
-    places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-    index[rows, places], scale[rows, places] = columns, matrix[rows, columns]
-    index = np.concatenate([index + block * width for block in range(blocks)])
-    return Gather(index, np.tile(scale, (blocks, 1)), blocks * width)
+    return Gather.of(matrix, blocks, most=_SPARSE_SHARE * width)
 
 
 @dataclass(frozen=True, eq=False)
