@@ -8,6 +8,7 @@ halved along the input that widens the relaxations most.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +16,18 @@ import numpy as np
 from vnnkit.verifier.bounds.matrix_free.enclosure import Enclosure, enclose
 from vnnkit.verifier.bounds.matrix_free.forward import free_inputs
 from vnnkit.verifier.bounds.matrix_free.planes import LinearBound, back_substitute
+from vnnkit.verifier.bounds.matrix_free.quadratic import ProductRemainders
 from vnnkit.verifier.network.domain import Domain
-from vnnkit.verifier.network.graph import Node
+from vnnkit.verifier.network.graph import Node, Product
 from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of
 from vnnkit.verifier.problem import Problem, SearchContext, varies
 from vnnkit.verifier.results import Proved, Result
 from vnnkit.verifier.search.frontier import Expansion, Frontier, branch_and_bound
 from vnnkit.verifier.search.offers import misses, offer_best
-from vnnkit.verifier.threads import pieces
 
-_BATCH_CELLS, _MOST_BOXES = 4_000_000, 2048
+_BATCH_CELLS, _MOST_BOXES = 25_000_000, 2048
 # In choosing a split, how much an input's own slope counts beside the relaxations that it widens.
-_DIRECT = 0.05
+_DIRECT = 0.3
 _MIXING_STEPS = 8
 # After this many splits for each free input, halving is getting nowhere: the property is at best a tie.
 _DEPTH_PER_INPUT = 16
@@ -38,10 +39,31 @@ class Boxes(NamedTuple):
     lower: Array
     upper: Array
     case: Array
-    depth: int
+    depth: Array
 
     def take(self, chosen: Array | slice) -> Boxes:
-        return Boxes(self.lower[:, chosen], self.upper[:, chosen], self.case[chosen], self.depth)
+        return Boxes(self.lower[:, chosen], self.upper[:, chosen], self.case[chosen], self.depth[chosen])
+
+
+class _FullBatches(Frontier[Boxes]):
+    """Depth first. A batch is filled up from those below it, since a small one takes nearly as long as a full one."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(lambda _: 0, capacity=-1)
+        self._full = size
+
+    def extend(self, parts: Iterable[Boxes]) -> None:
+        for boxes in parts:
+            # Only the last piece, which goes on top, may be short.
+            super().extend(boxes.take(slice(at, at + self._full)) for at in range(0, len(boxes.case), self._full))
+
+    def pop(self) -> Boxes:
+        taken = [super().pop()]
+        while len(self) and sum(len(boxes.case) for boxes in taken) < self._full:
+            taken.append(super().pop())
+        boxes = Boxes(*(np.concatenate(parts, axis=-1) for parts in zip(*taken[::-1], strict=True)))
+        self.extend([boxes.take(slice(-self._full))])
+        return boxes.take(slice(-self._full, None))
 
 
 def split_boxes(problem: Problem, context: SearchContext) -> Result:
@@ -59,20 +81,18 @@ class _InputSplitting:
         # For each case, its limited outputs, the first of them again where it has fewer than others.
         rows = np.argsort(~is_limited, axis=0, kind="stable")[: max(is_limited.sum(axis=0).max(), 1)]
         self._rows = np.where(np.take_along_axis(is_limited, rows, axis=0), rows, rows[0])
-        self._frontier: Frontier[Boxes] = Frontier.depth_first()
+        self._frontier = _FullBatches(self._size)
         self._is_too_deep = False
         self.count = 0
 
     def search(self) -> Result:
         problem = self._problem
-        whole = Boxes(problem.lower[:, problem.box_of], problem.upper[:, problem.box_of], np.arange(len(problem)), 0)
+        lower, upper = problem.lower[:, problem.box_of], problem.upper[:, problem.box_of]
+        whole = Boxes(lower, upper, np.arange(len(problem)), np.zeros(len(problem), int))
         # A batch costs as much as if each of its boxes had the most free inputs.
-        self._frontier.extend(self._batches(whole.take(np.argsort(varies(whole.lower, whole.upper).sum(axis=0)))))
+        self._frontier.extend([whole.take(np.argsort(varies(lower, upper).sum(axis=0)))])
         claim = Proved.by("input splitting", problem.cases)
         return branch_and_bound(self._frontier, self._expand, self._context, claim, lambda: self._is_too_deep)
-
-    def _batches(self, boxes: Boxes) -> list[Boxes]:
-        return [boxes.take(piece) for piece in pieces(len(boxes.case), self._size)]
 
     def _expand(self, boxes: Boxes) -> Expansion[Boxes]:
         problem, box = self._problem, Domain(boxes.lower, boxes.upper)
@@ -100,12 +120,12 @@ class _InputSplitting:
         corners = box.lowest_point(mixed.weights)[:, is_open]
         corner_misses = misses(problem, corners, left.case)
         results = offer_best(corners, corner_misses, self._context)
-        if boxes.depth >= self._deepest or not len(free):
+        if left.depth.max() >= self._deepest or not len(free):
             self._is_too_deep = True
             return Expansion([left], results)
         halves = self._halves(left, free[:, is_open], scores[:, is_open])
         # The boxes that came nearest to a solution go on top.
-        return Expansion(self._batches(halves.take(np.argsort(-corner_misses.repeat(2), kind="stable"))), results)
+        return Expansion([halves.take(np.argsort(-corner_misses.repeat(2), kind="stable"))], results)
 
     def _cut(self, enclosure: Enclosure, rows: Array, cases: Array) -> tuple[LinearBound, Array]:
         """A cut for that output of each box, and (free inputs, boxes): how much of its error each input causes."""
@@ -113,8 +133,11 @@ class _InputSplitting:
         assert forward is not None
         objective, blame = np.zeros((graph.output.size, len(rows))), np.zeros(forward.free.shape)
         objective[rows, np.arange(len(rows))] = 1
+        remainders = ProductRemainders(enclosure)
 
         def observe(node: Node, weights: Array, _: list[Array]) -> float:
+            if isinstance(node, Product):
+                remainders.add(node, weights)
             if len(blame) > 1:
                 loss = np.abs(weights) * enclosure.planes[node].gap
                 for source in node.sources:
@@ -124,7 +147,7 @@ class _InputSplitting:
         linear = back_substitute(graph, enclosure.planes, objective, observe)
         limits = self._problem.limits[rows, cases]
         rounding = gamma(0) * (np.abs(linear.constant) + np.abs(limits)) + TINY
-        return LinearBound(linear.weights, linear.constant - limits - rounding), blame
+        return LinearBound(linear.weights, linear.constant + remainders.gain() - limits - rounding), blame
 
     def _halves(self, boxes: Boxes, free: Array, scores: Array) -> Boxes:
         """A box with an unbounded value has no scores, and is split where it has been split least."""
@@ -138,7 +161,7 @@ class _InputSplitting:
         middle = (boxes.lower[axis, columns] + boxes.upper[axis, columns]) / 2
         lower, upper = boxes.lower.repeat(2, axis=1), boxes.upper.repeat(2, axis=1)
         upper[axis, 2 * columns] = lower[axis, 2 * columns + 1] = middle
-        return Boxes(lower, upper, boxes.case.repeat(2), boxes.depth + 1)
+        return Boxes(lower, upper, boxes.case.repeat(2), boxes.depth.repeat(2) + 1)
 
 
 def _least(cut: LinearBound, box: Domain) -> Array:

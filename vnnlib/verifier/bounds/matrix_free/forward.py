@@ -53,23 +53,27 @@ class ForwardBounds:
         extent = over_boxes(size_of(lower, upper))
         self._forms = {graph.input: AffineForm(terms, half_width + gamma(0) * extent + TINY, extent)}
         self._last_reader = {source: node for node in graph.nodes for source in node.sources}
-        self._sizes: dict[Node, tuple[Array, Array]] = {}
+        self._bounded: dict[Node, tuple[AffineForm, Array]] = {}
 
     def bounds(self, node: Node) -> tuple[Array, Array]:
         """(elements, boxes). Where nothing is known, they are infinite or NaN."""
         form = self._forms[node]
-        sizes = np.abs(form.terms[:, 1:])
-        self._sizes[node] = sizes, (reach := sizes.sum(axis=1))
-        reach = reach + form.radius
-        extent = over_boxes(np.abs(form.terms[:, 0]) + reach)
-        self._forms[node] = form._replace(extent=extent)
-        reach += gamma(self._shape[0]) * extent
+        spread = np.abs(form.terms[:, 1:]).sum(axis=1)
+        reach = spread + form.radius
+        self._forms[node] = form = form._replace(extent=over_boxes(np.abs(form.terms[:, 0]) + reach))
+        self._bounded[node] = form, spread
+        reach += gamma(self._shape[0]) * form.extent
         return form.terms[:, 0] - reach, form.terms[:, 0] + reach
 
     def share_out(self, node: Node, losses: Array) -> Array:
         """From (elements, boxes) to (free inputs, boxes), by how far each input moves each element. After `bounds`."""
-        sizes, reach = self._sizes[node]
-        return np.asarray(np.einsum("ikj,ij->kj", sizes, losses / (reach + TINY)))
+        form, spread = self._bounded[node]
+        return np.asarray(np.einsum("ikj,ij->kj", np.abs(form.terms[:, 1:]), losses / (spread + TINY)))
+
+    def around(self, node: Node, centre: Array) -> tuple[Array, Array, Array]:
+        """The terms in `t`, the sum of their sizes, and how far `node - centre` can be from them. After `bounds`."""
+        form, spread = self._bounded[node]
+        return form.terms[:, 1:], spread, form.radius + np.abs(form.terms[:, 0] - centre)
 
     def add_affine(self, node: Affine, magnitude: Array) -> None:
         """`magnitude` is the size of the node's terms, to which the model's own rounding is relative."""
