@@ -38,6 +38,17 @@ class Goal:
         is_below = self.upper is None or (outputs <= self.upper).all()
         return bool(is_above and is_below)
 
+    def margin(self, outputs: Array) -> float:
+        """How far the outputs are from breaking the goal."""
+        rooms = []
+        if self.label is not None:
+            rooms.append(outputs.flat[self.label] - np.delete(outputs, self.label))
+        if self.lower is not None:
+            rooms.append(outputs - self.lower)
+        if self.upper is not None:
+            rooms.append(self.upper - outputs)
+        return min(float(room.min(initial=math.inf)) for room in rooms)
+
 
 def goal_at(
     outputs: Array | None,

@@ -68,7 +68,10 @@ def certify(
     model, data = load_with_samples(network, samples, labels, label_column)
     findings = tolerate(model.findings)
     question = Question(model, ball, within, deviation)
-    results = [first_result(asked, row) for row, asked in enumerate(question.for_each(data))]
+    results, margins = [], []
+    for row, asked in enumerate(question.for_each(data)):
+        results.append(first_result(asked, row))
+        margins.append(asked.goal.margin(asked.outputs))
     with ExitStack() as stack:
         folder, known = None, {}
         if output is not None:
@@ -79,6 +82,7 @@ def certify(
             known = folder.open(serialised, overwrite)
         results = [known.get(result.sample, result) for result in results]
         tasks = [_task(data, result) for result in results if not plan.is_done(result)]
+        tasks.sort(key=lambda task: margins[task.result.sample])
         resumed = sum(map(plan.is_done, known.values()))
         done = len(results) - len(tasks)
         progress(done, len(results))

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 
 from vnnkit.conformance.benchmarks.question import Question
@@ -28,7 +27,7 @@ def finish_all(
     scheduler: str | None,
     notify: Callable[[str], None],
 ) -> Generator[Finished, None, None]:
-    """Each sample as it finishes."""
+    """Each sample as it finishes. The tasks come hardest first, so that no core is left with a hard one at the end."""
     if scheduler is None:
         answers = _on_cores(question, plan, tasks, jobs or usable_cores())
     else:
@@ -44,7 +43,7 @@ def finish_all(
 
 def _on_cores(question: Question, plan: Plan, tasks: Sequence[SampleTask], jobs: int) -> Generator[Answer, None, None]:
     """Processes, not threads, because an easy sample is mostly Python's own work."""
-    here, waiting = LocalWorker(question, plan), deque(tasks)
+    here, waiting = LocalWorker(question, plan), list(tasks)
     yield from _while_brief(here, waiting, jobs)
     count = min(jobs, len(waiting))
     if not count:
@@ -59,11 +58,11 @@ def _on_cores(question: Question, plan: Plan, tasks: Sequence[SampleTask], jobs:
             worker.close()
 
 
-def _while_brief(here: LocalWorker, waiting: deque[SampleTask], jobs: int) -> Iterator[Answer]:
-    """Work here with all cores, until the pace shows that more processes would pay."""
+def _while_brief(here: LocalWorker, waiting: list[SampleTask], jobs: int) -> Iterator[Answer]:
+    """Work here on the easiest, with all cores, until the pace shows that more processes would pay."""
     started, done = time.monotonic(), 0
     while waiting:
-        yield here.examine(waiting.popleft()._replace(jobs=jobs))
+        yield here.examine(waiting.pop()._replace(jobs=jobs))
         done += 1
         if (time.monotonic() - started) / done * len(waiting) > _STARTING_SECONDS:
             return
