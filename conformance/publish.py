@@ -155,7 +155,7 @@ class _Publisher:
     def _model(self, path: str, tied: bool) -> str:
         name, is_new = self._name((path, tied), "onnx", path)
         if is_new:
-            model: Model = self._loader.model(self._benchmark.file(path))
+            [model] = self._loader.models({"": self._benchmark.file(path)}).values()
             proto = model.proto
             try:
                 proto = proto if tied else convert_model(model).proto

@@ -12,7 +12,7 @@ from vnnkit.diagnostics import Finding, VnnkitError, error, errors
 from vnnkit.files import locate, read_source
 from vnnkit.instance import Instance
 from vnnkit.spec import ScoringRules
-from vnnkit.witness.judge import Validation
+from vnnkit.witness.judge import Validation, judge_certificate
 
 OURSELVES = "vnnkit's verifier"
 _CLAIMS = ("sat", "unsat")
@@ -50,6 +50,10 @@ class Dispute:
             if entry.answer == "sat":
                 _require_version(entry, instance)
                 self._rulings[entry] = judge.rule_on(entry.evidence)
+            elif entry.evidence:
+                self._certificates[entry] = validation = judge_certificate(instance, entry.evidence, jobs=jobs)
+                # The competition asks for no certificate, so one that fails costs nothing.
+                self.findings += [replace(each, severity="warning") for each in errors(validation.findings)]
 
     @property
     def needs_reference(self) -> bool:
@@ -152,8 +156,7 @@ def _require_files(listing: Listing, loader: Loader) -> None:
     copy, row = listing
     if not locate(copy.file(row.query)).is_file():
         raise error("unreadable", "there is no such file", copy.file(row.query))
-    for path in copy.models(row).values():
-        loader.model(path)
+    loader.models(copy.models(row))
 
 
 def _require_version(entry: Entry, instance: Instance) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from vnnkit.certificate.format import SUFFIX
 from vnnkit.conformance.auditing.copies import Copies, Listing
 from vnnkit.conformance.auditing.names import plain, tool_names
 from vnnkit.conformance.benchmarks.benchmark import WITNESS_SUFFIX, Benchmark, Row
 from vnnkit.conformance.findings import grouped, some_of
-from vnnkit.conformance.running.folder import SUFFIX
 from vnnkit.conformance.running.record import first_format_witnesses, read_record
 from vnnkit.conformance.running.results import RESULTS, Result, read_results
 from vnnkit.diagnostics import Finding, VnnkitError, plural

@@ -23,14 +23,22 @@ def without_equal(query: Query, models: Mapping[str, T]) -> dict[str, T]:
 
 
 class Loader:
-    """Keeps the last few files. They must not change meanwhile."""
+    """Keeps the last few queries, and the last row's models, which may be large. Files must not change meanwhile."""
 
     def __init__(self) -> None:
-        self.query, self.model = lru_cache(_KEPT)(read_query), lru_cache(_KEPT)(load_network)
+        self.query = lru_cache(_KEPT)(read_query)
+        self._models: dict[Path, Model] = {}
+
+    def models(self, paths: Mapping[str, Path]) -> dict[str, Model]:
+        self._models = {path: model for path, model in self._models.items() if path in paths.values()}
+        for path in paths.values():
+            if path not in self._models:
+                self._models[path] = load_network(path)
+        return {name: self._models[path] for name, path in paths.items()}
 
     def parts(self, query_path: Path, models: Mapping[str, Path]) -> tuple[Query, dict[str, Model]]:
         query = self.query(query_path)
-        return query, {name: self.model(path) for name, path in without_equal(query, models).items()}
+        return query, self.models(without_equal(query, models))
 
     def instance(self, query_path: Path, models: Mapping[str, Path], safe_region: bool = False) -> Instance:
         return open_instance(*self.parts(query_path, models), safe_region)

@@ -8,14 +8,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from vnnkit.certificate.format import SUFFIX
 from vnnkit.conformance.benchmarks.benchmark import Benchmark, Row
 from vnnkit.conformance.benchmarks.matching import Matcher
 from vnnkit.conformance.running.record import RECORD, Record, first_format_witnesses, read_record
 from vnnkit.conformance.running.results import RESULTS, Outcome, Result, read_results
 from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.files import check_targets, read_bytes, write_bytes, write_text
-
-SUFFIX = ".vnncert"
 
 
 @contextmanager

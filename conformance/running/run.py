@@ -9,6 +9,7 @@ from typing import Any
 
 from vnnkit import spec
 from vnnkit.conformance.benchmarks.benchmark import Benchmark, open_benchmarks
+from vnnkit.conformance.findings import grouped
 from vnnkit.conformance.running.dispatch import Notify, check_options, outcomes
 from vnnkit.conformance.running.folder import ResultsFolder, earlier_results, locked
 from vnnkit.conformance.running.record import RECORD, Record, tool_files
@@ -107,7 +108,9 @@ def run(
                 notify(f"{folder.benchmark.name}: " + ", ".join(f"{counts[word]} {word}" for word in sorted(counts)))
         if is_field:
             write_bytes(output / RESULTS, _merged(output))
-    return BenchmarkRun([result for folder in folders for result in folder.results()], resumed, tuple(findings))
+    results = [result for folder in folders for result in folder.results()]
+    uncertified = (each for result in results for each in result.outcome.findings if each.code == "no-certificate")
+    return BenchmarkRun(results, resumed, tuple(grouped([*findings, *uncertified])))
 
 
 def _find(tool: PathLike | None, scheduler: str | None) -> tuple[str | None, list[Path]]:

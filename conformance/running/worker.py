@@ -1,10 +1,12 @@
 """Our verifier in a process of its own, so that no instance can take a whole run down with it."""
 
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from vnnkit.conformance.running.child import Child, parent_connection, requests
@@ -15,11 +17,13 @@ from vnnkit.diagnostics import Finding, VnnkitError
 _GRACE_SECONDS = 0.9
 _PREPARING_SECONDS = 600.0
 _UNCOMPILED_SECONDS = 1.0
-_STARTED = "started"
 
 
 class Worker:
-    """The process starts when first needed, and again after a failure. It ends when its connection does."""
+    """The process starts when first needed, and again after a failure. It ends when its connection does.
+
+    It sends a line while it prepares, the seconds that it may take when its clock starts, and last the outcome.
+    """
 
     def __init__(self, settings: Settings, notify: Callable[[str], None]) -> None:
         self._settings, self._notify = settings, notify
@@ -33,9 +37,11 @@ class Worker:
             while connection.poll(min(patience, 1e6)):
                 if isinstance(message := connection.recv(), Outcome):
                     return message
-                patience = task.seconds + _GRACE_SECONDS if message == _STARTED else _PREPARING_SECONDS
-                if message != _STARTED:
+                if isinstance(message, str):
+                    patience = _PREPARING_SECONDS
                     self._notify(message)
+                else:
+                    patience = message + _GRACE_SECONDS
         except (EOFError, OSError):
             raise self._child.lost() from None
         self._child.kill()
@@ -57,17 +63,19 @@ def _serve(connection: Connection) -> None:
 
     for task, settings in received:
         try:
-            send(_decide(task, settings, loader, send))
+            with tempfile.TemporaryDirectory() as scratch:
+                outcome = _decide(task, settings, loader, send, Path(scratch, "proof") if settings.proofs else None)
+            send(outcome)
         except VnnkitError as fault:
             send(Outcome("error", findings=fault.findings))
         except Exception as fault:  # A fault of ours costs one row, like any tool's.
             send(Outcome("error", findings=(Finding("tool-failure", f"the verifier failed: {fault!r}"),)))
 
 
-def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object], None]) -> Outcome:
+def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object], None], proof: Path | None) -> Outcome:
     """Compiling counts as preparation, so a task that is slow for lack of compiled code starts again afterwards."""
     from vnnkit.verifier.search.kernels.loading import is_compiling
-    from vnnkit.verifier.verdict import Sat, TimedOut
+    from vnnkit.verifier.verdict import Sat, TimedOut, Unsat
     from vnnkit.verifier.verify import compile_search, verify
 
     held_up = threading.Event()
@@ -77,21 +85,33 @@ def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object]
             held_up.set()
         return held_up.is_set()
 
-    options = {"method": settings.method, "attack": settings.attack, "safe_region": settings.safe_region}
+    options: dict[str, Any] = {
+        "method": settings.method,
+        "attack": settings.attack,
+        "safe_region": settings.safe_region,
+    }
     first = time.monotonic()
     while True:
-        send(_STARTED)
+        send(task.seconds)
         started = time.monotonic()
         parts = loader.parts(task.benchmark.file(task.row.query), task.benchmark.models(task.row))
         left = max(task.seconds - (time.monotonic() - started), 0)
-        verdict = verify(*parts, timeout=left, jobs=task.jobs, stop=is_held_up, **options)  # type: ignore[arg-type]
-        if not (held_up.is_set() and isinstance(verdict, TimedOut)):
+        verdict = verify(*parts, timeout=left, jobs=task.jobs, proof=proof, stop=is_held_up, **options)
+        is_cut_short = isinstance(verdict, TimedOut) or (isinstance(verdict, Unsat) and verdict.uncertified)
+        if not (held_up.is_set() and is_cut_short):
             break
         compile_search(send)
         held_up.clear()
     witness = str(verdict.witness).encode() if isinstance(verdict, Sat) else None
     answer = "timeout" if verdict.answer == "timed-out" else verdict.answer
-    return Outcome(answer, time.monotonic() - started, started - first, witness, verdict.warnings)
+    outcome = Outcome(answer, time.monotonic() - started, started - first, witness, verdict.warnings)
+    if isinstance(verdict, Unsat) and verdict.certificate:
+        return replace(outcome, certificate=verdict.certificate.read_bytes())
+    if isinstance(verdict, Unsat) and verdict.uncertified:
+        query = str(task.benchmark.file(task.row.query))
+        reason = Finding("no-certificate", f"this unsat has no certificate: {verdict.uncertified}", query)
+        return replace(outcome, findings=(*outcome.findings, reason))
+    return outcome
 
 
 if __name__ == "__main__":

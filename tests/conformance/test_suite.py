@@ -7,7 +7,7 @@ import pytest
 import vnnkit
 from support import as_json, script
 from vnnkit import spec
-from vnnkit.conformance.suite.suite import QUERY, cases
+from vnnkit.conformance.suite.cases import QUERY, cases
 from vnnkit.instance import open_instance
 from vnnkit.query.analysis.region import plain_hull
 from vnnkit.verifier.lowering.network import OPERATORS

@@ -1,6 +1,7 @@
 """`run`, `audit`, `new` and `suite`."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from vnnkit.diagnostics import error, plural
 
 _TOOL = "a folder with the competition's scripts, or a program with the standard's command line"
 _MOST_WRONG_SHOWN = 30
+_FAILURES = "vnnkit-failures"
 
 
 def add_commands(commands: Any) -> None:
@@ -44,6 +46,10 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--vnnlib", dest="version", choices=("1.0", "2.0"), help="only the cases of this version")
     parser.add_argument("--only", metavar="TEXT", help="only the cases with this in their names")
     parser.add_argument("--timeout", type=options.seconds, metavar="S", help="for each case (default: 20)")
+    parser.add_argument("--random", type=options.count, metavar="N", help="run N generated instances instead")
+    parser.add_argument("--seed", type=int, metavar="S", help="of the generated instances (default: 0)")
+    parser.add_argument("--operators", nargs="+", metavar="NAME", help="to generate (default: what the tool supports)")
+    parser.add_argument("-o", "--output", metavar="DIR", help=f"for the shrunken failures (default: {_FAILURES})")
 
 
 def _add_spreading(parser: options.Parser) -> None:
@@ -88,7 +94,7 @@ def run(arguments: Arguments) -> int:
 
         settings = {name: getattr(arguments, name) for name in names}
         done = run(arguments.benchmark, arguments.output, progress=progress, notify=output.tell, **settings)
-    output.warn(done.findings)
+    output.warn(finding for finding in done.findings if finding.code != "no-certificate")
     if done.resumed:
         output.tell(f"{done.resumed} of the results were in {arguments.output} already; --overwrite does them again")
     if arguments.json:
@@ -179,20 +185,33 @@ def _wrote(arguments: Arguments, folder: str, what: str) -> int:
 
 def suite(arguments: Arguments) -> int:
     """Hold a solver to the conformance suite."""
-    from vnnkit.conformance.suite.suite import export_suite, suite
+    from vnnkit.conformance.suite.cases import export_suite
+    from vnnkit.conformance.suite.suite import suite
 
     if arguments.export:
         export_suite(arguments.export)
         return _wrote(arguments, arguments.export, "the conformance suite")
-    with output.progress_bar("cases") as progress:
-        done = suite(arguments.tool, progress=progress, **options.given(arguments, "version", "only", "timeout"))
+    settings = options.given(arguments, "version", "only", "timeout", "random", "seed", "operators", "output")
+    if arguments.random:
+        settings.setdefault("output", _FAILURES)
+    with output.progress_bar("cases") as advance:
+
+        def progress(done: int, total: int, trial: Any) -> None:
+            if trial.status != "passed" and not arguments.json:
+                output.say(_trial_line(trial))
+                sys.stdout.flush()
+            advance(done, total)
+
+        done = suite(arguments.tool, progress=progress, **settings)
     if arguments.json:
         output.print_json(done.to_json())
     else:
-        for trial in done.trials:
-            if trial.status != "passed":
-                reason = f": {trial.reason}" * bool(trial.reason)
-                instead = f" instead of {trial.expected}" * (trial.answer != trial.expected)
-                output.say(f"{trial.status} {trial.case}: {trial.answer}{instead}{reason}")
         output.say(", ".join(f"{count} {status}" for status, count in done.counts.items()))
     return int(not done.ok)
+
+
+def _trial_line(trial: Any) -> str:
+    line = f"{trial.status} {trial.folder or trial.case}: {trial.answer}"
+    if trial.answer != trial.expected:
+        line += f" instead of {trial.expected}"
+    return f"{line}: {trial.reason}" if trial.reason else line

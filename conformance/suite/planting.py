@@ -1,0 +1,221 @@
+"""From a design to an instance whose answer is known without trusting any verifier.
+
+Each limit in the query lies a small margin from what the network can reach. For `sat`, a point meets them, and
+onnxruntime confirms it. For `unsat`, our verifier writes a certificate, and the independent checker accepts it.
+The margin is far above float32's rounding, so the answer is the same over the reals and in floats.
+"""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from vnnkit.conformance.suite.designs import Design
+from vnnkit.conformance.suite.networks import build_network, input_shape
+from vnnkit.conformance.suite.wording import Clause, Comparison, format_random_query
+from vnnkit.instance import open_instance
+from vnnkit.model.model import Model
+from vnnkit.query.reading.read import parse_query
+from vnnkit.query.tree import Array
+from vnnkit.witness.judge import accept, judge_certificate
+
+# Margins, as shares of a quantity's range over the box. A wider one is tried if `unsat` cannot be certified.
+_MARGINS = (0.004, 0.1, 2.0)
+_NEEDLE_MARGIN = 0.2
+# No margin is below this share of the quantity's size.
+_ROUNDING = 1e-4
+_SAMPLES, _ROUNDS = 256, 6
+_PROOF_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Planted:
+    """`evidence` is the text of a witness for `sat`, and a certificate for `unsat`."""
+
+    design: Design
+    model: onnx.ModelProto
+    query: str
+    evidence: bytes
+
+
+def plant(design: Design) -> Planted | None:
+    """None if the design's verdict cannot be established."""
+    landscape = _Landscape(design)
+    for margin in _MARGINS if design.verdict == "unsat" else _MARGINS[:1]:
+        planner = _Planner(design, landscape, margin)
+        clauses = planner.clauses()
+        model = build_network(design, landscape.needle, planner.shift)
+        real = format_random_query(replace(design, element_type="real"), landscape.boxes, clauses)
+        query = format_random_query(design, landscape.boxes, clauses)
+        if design.verdict == "sat":
+            witness = accept(open_instance(parse_query(query), model), {"X": planner.point})
+            return witness and Planted(design, model, query, str(witness).encode())
+        if certificate := _certificate(real, model):
+            return Planted(design, model, query, certificate)
+    return None
+
+
+def plant_either(design: Design) -> Planted:
+    """Where `unsat` has no certificate, as on operators that the checker does not cover, a `sat` takes its place."""
+    others = (replace(design, verdict="sat", seed=design.seed + step) for step in range(100))
+    return plant(design) or next(filter(None, map(plant, others)))
+
+
+def _certificate(text: str, model: onnx.ModelProto) -> bytes | None:
+    from vnnkit.verifier.verify import compile_search, verify
+
+    compile_search()  # Or else the time limit would depend on the cache.
+    query = parse_query(text)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "proof")
+        verify(query, model, timeout=_PROOF_SECONDS, proof=path)
+        is_valid = path.exists() and judge_certificate(open_instance(query, model), path).ok
+        return path.read_bytes() if is_valid else None
+
+
+class _Landscape:
+    """The design's input boxes, as (boxes, 2, inputs), and the network's values on them."""
+
+    def __init__(self, design: Design) -> None:
+        self._random = random = np.random.default_rng([design.seed, 2])
+        self._shape = input_shape(design)
+        size, unit = math.prod(self._shape), 10.0**design.input_scale
+        centres = np.round(random.uniform(-1, 1, (design.boxes, size)), design.digits)
+        radii = np.full(size, design.radius)
+        if design.fixes_inputs:
+            radii[1::2] = 0
+        self.boxes = unit * np.stack([centres - radii, centres + radii], axis=1)
+        inside = centres[random.integers(design.boxes)] + radii * np.round(random.uniform(-0.9, 0.9, size), 2)
+        self.needle = unit * inside
+        self._model = Model(build_network(design, self.needle, batch="N"), "<random>")
+        self._box_of = np.arange(_SAMPLES) % design.boxes
+        shares = random.uniform(-0.5, 1.5, (_SAMPLES, size)).clip(0, 1)
+        lower, upper = self.boxes[self._box_of].transpose(1, 0, 2)
+        self.samples = self.at(lower + shares * (upper - lower))
+
+    def at(self, points: Array) -> Array:
+        """Each row has a point's inputs and then its outputs."""
+        inputs = points.astype(np.float32).reshape(-1, *self._shape)
+        [outputs] = self._model.run({"X": inputs}, ["Y"])
+        return np.hstack([inputs.reshape(len(inputs), -1), outputs]).astype(np.float64)
+
+    def highest(self, direction: Array) -> Array:
+        """A row on which `direction @ row` is about greatest."""
+        rows = [self.at(self.needle)[0]]
+        for number, (lower, upper) in enumerate(self.boxes):
+            samples = self.samples[self._box_of == number]
+            rows.append(self._climb(samples[(samples @ direction).argmax()], direction, lower, upper))
+        return max(rows, key=lambda row: row @ direction)
+
+    def _climb(self, row: Array, direction: Array, lower: Array, upper: Array) -> Array:
+        """Steps along the signs of finite differences, and random ones, which get shorter."""
+        size, widths = len(lower), upper - lower
+        for round_number in range(_ROUNDS):
+            point, steps = row[:size], np.diag(widths / 100)
+            slopes = (self.at(point + steps) - self.at(point - steps)) @ direction
+            moves = np.outer(0.5 ** np.arange(10), np.sign(slopes))
+            moves = np.vstack([moves, self._random.normal(0, 0.4**round_number / 3, (64, size))])
+            rows = np.vstack([row, self.at((point + moves * widths).clip(lower, upper))])
+            row = rows[(rows @ direction).argmax()]
+        return row
+
+
+class _Planner:
+    """Chooses the comparisons. All hold at `point`, but for one in each alternative that is meant to be impossible."""
+
+    def __init__(self, design: Design, landscape: _Landscape, margin: float) -> None:
+        self._design, self._landscape, self._random = design, landscape, np.random.default_rng([design.seed, 3])
+        self._has_needle = any(layer.kind == "needle" for layer in design.layers)
+        self._share = max(margin, _NEEDLE_MARGIN) if self._has_needle else margin
+        self._inputs = len(landscape.needle)
+        self._label = int(self._random.integers(design.outputs))
+        self._key = self._direction()
+        if self._has_needle and self._key @ (landscape.at(landscape.needle)[0] - landscape.samples[0]) < 0:
+            self._key = self._key if self._is_classes else -self._key
+        # The witness hides at the top of a slope, or else in a small window on every quantity.
+        self._row = landscape.at(landscape.needle)[0] if design.pinned else landscape.highest(self._key)
+        self.point = self._row[: self._inputs]
+        self.shift = np.zeros(design.outputs)
+
+    @property
+    def _is_classes(self) -> bool:
+        return self._design.terms == "classes" and self._design.outputs > 1
+
+    def _direction(self, rival: int | None = None) -> Array:
+        random, outputs = self._random, self._design.outputs
+        on_inputs, on_outputs = np.zeros(self._inputs), np.zeros(outputs)
+        if self._is_classes:
+            rival = (self._label + random.integers(1, outputs)) % outputs if rival is None else rival
+            on_outputs[[rival, self._label]] = 1, -1
+        elif self._design.terms == "linear":
+            on_outputs[random.integers(outputs, size=3)] = random.choice([-3, -0.5, 0.001, 0.25, 2], 3)
+            unit = 10.0 ** (self._design.output_scale - self._design.input_scale)
+            on_inputs[random.integers(self._inputs)] = unit * random.choice([-1, 0, 0.5])
+        else:
+            on_outputs[random.integers(outputs)] = random.choice([-1, 1])
+        return np.concatenate([on_inputs, on_outputs])
+
+    def _margin(self, direction: Array, top: float) -> float:
+        samples = self._landscape.samples
+        sizes = np.abs(samples).max(axis=0)
+        sizes[self._inputs :] += 10.0**self._design.output_scale
+        spread = max(top, (samples @ direction).max()) - (samples @ direction).min()
+        return float(max(self._share * spread, _ROUNDING * sizes @ np.abs(direction)))
+
+    def _holding(self, direction: Array) -> Comparison:
+        value = self._row @ direction
+        margin = self._margin(direction, value)
+        return Comparison(direction, _rounded(value - margin, margin), self._design.strict)
+
+    def _impossible(self, direction: Array) -> Comparison:
+        top = self._landscape.highest(direction) @ direction
+        margin = self._margin(direction, top)
+        return Comparison(direction, _rounded(top + margin, margin), self._design.strict)
+
+    def _tie(self) -> Comparison:
+        """An input strictly above its upper bound."""
+        direction = np.zeros(len(self._key))
+        direction[0] = 1
+        return Comparison(direction, self._landscape.boxes[:, 1, 0].max(), strict=True)
+
+    def _alternative(self, first: Comparison) -> list[Comparison]:
+        others = [self._holding(self._direction()) for _ in range(self._design.comparisons - 1)]
+        if self._design.pinned:
+            others += [self._holding(-each.direction) for each in (first, *others)]
+        others.insert(self._random.integers(len(others) + 1), first)
+        return others
+
+    def _clause(self, is_possible: bool) -> Iterator[list[Comparison]]:
+        chosen = self._random.integers(self._design.alternatives)
+        for number in range(self._design.alternatives):
+            if number == chosen and is_possible:
+                yield self._alternative(self._holding(self._key))
+            elif self._design.terms == "tie" and number == chosen:
+                yield [self._tie(), *self._alternative(self._holding(self._key))]
+            else:
+                yield self._alternative(self._impossible(self._key if number == chosen else self._direction()))
+
+    def clauses(self) -> list[Clause]:
+        if self._is_classes:
+            return [list(self._rivals())]
+        blocked = self._random.integers(self._design.clauses) if self._design.verdict == "unsat" else None
+        return [list(self._clause(number != blocked)) for number in range(self._design.clauses)]
+
+    def _rivals(self) -> Iterator[list[Comparison]]:
+        """Some class reaches the label's. Such a comparison has no number, so its limit goes into a bias."""
+        for rival in range(self._design.outputs):
+            if rival != self._label:
+                direction = self._direction(rival)
+                wins = self._design.verdict == "sat" and np.array_equal(direction, self._key)
+                comparison = self._holding(direction) if wins else self._impossible(direction)
+                self.shift[rival] = -comparison.limit
+                yield [replace(comparison, limit=0.0)]
+
+
+def _rounded(value: float, margin: float) -> float:
+    """With few digits, and within a quarter of the margin."""
+    return round(float(value), -math.floor(math.log10(margin / 2)))

@@ -1,0 +1,149 @@
+"""Making a failure small: simplify its design one step at a time, and keep each step on which the tool still fails.
+
+Each step plants a new answer, so the shrunken instance's is as certain as the first.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+from vnnkit.conformance.suite.designs import Design, Layer
+from vnnkit.conformance.suite.planting import Planted, plant
+from vnnkit.conformance.suite.trials import Trial
+
+_MOST_RUNS = 150
+_QUERY = (
+    "boxes",
+    "clauses",
+    "alternatives",
+    "comparisons",
+    "terms",
+    "pinned",
+    "strict",
+    "number_first",
+    "fixes_inputs",
+)
+_NUMBERS = ("input_scale", "output_scale", "digits")
+_SIZES = ("inputs", "outputs", "side", "boxes", "clauses", "alternatives", "comparisons")
+_PLAIN = Design()
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """An instance, and how the tool failed on it."""
+
+    planted: Planted
+    trial: Trial
+
+
+def shrink(failure: Counterexample, attempt: Callable[[Planted], Trial], earlier: Sequence[Design]) -> Counterexample:
+    """`earlier` has the shrunken designs of other failures. One that this design contains is a short cut."""
+    shrinker = _Shrinker(failure, attempt)
+    for known in earlier:
+        is_telling = known.layers or any(getattr(known, name) != getattr(_PLAIN, name) for name in (*_QUERY, *_SIZES))
+        if (
+            is_telling
+            and _contains(shrinker.design, known)
+            and shrinker.keeps(replace(known, seed=shrinker.design.seed))
+        ):
+            return shrinker.best
+    before = None
+    while before != shrinker.design:
+        before = shrinker.design
+        shrinker.simplify()
+    return shrinker.best
+
+
+class _Shrinker:
+    def __init__(self, failure: Counterexample, attempt: Callable[[Planted], Trial]) -> None:
+        self.best, self._attempt = failure, attempt
+        self._tried: set[Design] = set()
+
+    @property
+    def design(self) -> Design:
+        return self.best.planted.design
+
+    def keeps(self, design: Design) -> bool:
+        """Whether the tool fails on this too. A misread network errs on one side only, so both verdicts are tried."""
+        if design == self.design:
+            return True
+        for verdict in (design.verdict, "sat" if design.verdict == "unsat" else "unsat"):
+            twin = replace(design, verdict=verdict)
+            if twin in self._tried or len(self._tried) >= _MOST_RUNS:
+                continue
+            self._tried.add(twin)
+            # A wrong answer is the gravest fault, so it is never traded for another.
+            if (planted := plant(twin)) and (trial := self._attempt(planted)).fault in (
+                self.best.trial.fault,
+                "answer",
+            ):
+                self.best = Counterexample(planted, trial)
+                return True
+        return False
+
+    def _reset(self, *names: str) -> bool:
+        return self.keeps(replace(self.design, **{name: getattr(_PLAIN, name) for name in names}))
+
+    def simplify(self) -> None:
+        """Large steps come first."""
+        self._reset(*_QUERY)
+        if not self._reset("layers", "side"):
+            self._drop_layers()
+        self._reset("inputs", "outputs")
+        self._reset(*_NUMBERS)
+        for name in (*_QUERY, *_NUMBERS, "side", "radius"):
+            self._reset(name)
+        for place in range(len(self.design.layers)):
+            for name in ("activation", "scale", "kind", "variant"):
+                self.keeps(self._with_layer(place, name, getattr(Layer(), name)))
+            self._lower(self.design.layers[place].width, partial(self._with_layer, place, "width"))
+        for name in _SIZES:
+            self._lower(getattr(self.design, name), partial(self._with_field, name))
+
+    def _drop_layers(self) -> None:
+        layers = self.design.layers
+        if len(layers) > 2 and any(self.keeps(replace(self.design, layers=(layer,))) for layer in layers):
+            return
+        for place in reversed(range(len(layers))):
+            layers = self.design.layers
+            self.keeps(replace(self.design, layers=layers[:place] + layers[place + 1 :]))
+
+    def _with_field(self, name: str, value: Any) -> Design:
+        return replace(self.design, **{name: value})
+
+    def _with_layer(self, place: int, name: str, value: Any) -> Design:
+        layers = list(self.design.layers)
+        layers[place] = replace(layers[place], **{name: value})
+        return replace(self.design, layers=tuple(layers))
+
+    def _lower(self, size: int, sized: Callable[[int], Design]) -> None:
+        """Try the smallest sizes, and then bisect."""
+        passing = 0
+        while passing + 1 < size:
+            middle = passing + 1 if passing < 2 else (passing + size) // 2
+            if any(map(self.keeps, self._reseeded(sized(middle), 2 if middle <= 2 else 1))):
+                size = middle
+            else:
+                passing = middle
+
+    def _reseeded(self, design: Design, count: int) -> Iterator[Design]:
+        """A small network may miss the fault by chance, as when its few neurons are all inactive."""
+        return (replace(design, seed=design.seed + step) for step in range(count))
+
+
+def _contains(whole: Design, part: Design) -> bool:
+    """Whether shrinking could lead from one to the other."""
+    remaining = iter(whole.layers)
+    has_layers = all(any(_covers(layer, wanted, Layer()) for layer in remaining) for wanted in part.layers)
+    same = {name: getattr(whole, name) for name in ("seed", "verdict", "layers", "radius", "dense")}
+    return has_layers and _covers(whole, replace(part, **same), _PLAIN)
+
+
+def _covers(whole: Any, part: Any, plain: Any) -> bool:
+    def covers(name: str) -> bool:
+        if name in (*_SIZES, "width"):
+            return bool(getattr(part, name) <= getattr(whole, name))
+        return getattr(part, name) in (getattr(whole, name), getattr(plain, name))
+
+    return all(covers(each.name) for each in fields(whole))

@@ -1,0 +1,169 @@
+"""The generator of random instances, against a toy solver with planted bugs, and against our verifier.
+
+Set VNNKIT_RANDOM=200 for the full series.
+"""
+
+import os
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import vnnkit
+from support import as_json, predict, script
+from vnnkit.conformance.running.results import Outcome
+from vnnkit.conformance.running.tools import Tool
+from vnnkit.conformance.suite.designs import Abilities, Design, Layer, draw_design
+from vnnkit.conformance.suite.fuzzing import random_trials
+from vnnkit.conformance.suite.planting import plant, plant_either
+from vnnkit.instance import open_instance
+from vnnkit.query.analysis.region import plain_hull
+from vnnkit.witness.judge import accept
+
+FULL = int(os.environ.get("VNNKIT_RANDOM", "0"))
+OURS = Abilities.asked(vnnkit.supports().get)
+SMALL = Abilities(["Gemm", "Relu", "LeakyRelu"], ["1.0", "2.0"])
+
+
+def forgets_wide_layers(model, text):
+    hidden = {node.input[1] for node in model.graph.node[1:] if node.op_type == "Gemm"}
+    for tensor in (each for each in model.graph.initializer if each.name in hidden):
+        weights = numpy_helper.to_array(tensor).copy()
+        weights[:, 32:] = 0
+        tensor.CopyFrom(numpy_helper.from_array(weights, tensor.name))
+    return text
+
+
+def ignores_the_slope(model, text):
+    for node in model.graph.node:
+        if node.op_type == "LeakyRelu":
+            del node.attribute[:]
+    return text
+
+
+def stops_after_three_activations(model, text):
+    for node in [node for node in model.graph.node if node.op_type == "Relu"][3:]:
+        node.op_type = "Identity"
+    return text
+
+
+def drops_the_last_alternative(model, text):
+    return re.sub(r"(    (.*)\n)    .*\n\)\)", r"\1\1))", text)
+
+
+def reads_strict_as_weak(model, text):
+    return re.sub(r"\(([<>]) ", r"(\1= ", text)
+
+
+def flushes_small_weights(model, text):
+    for tensor in model.graph.initializer:
+        weights = numpy_helper.to_array(tensor)
+        tensor.CopyFrom(numpy_helper.from_array(np.where(np.abs(weights) < 1e-3, 0, weights), tensor.name))
+    return text
+
+
+# Each bug, and what its shrunken case must still have.
+BUGS = {
+    forgets_wide_layers: lambda model, text: any(32 < size <= 40 for w in model.graph.initializer for size in w.dims),
+    ignores_the_slope: lambda model, text: any(node.op_type == "LeakyRelu" for node in model.graph.node),
+    stops_after_three_activations: lambda model, text: sum(node.op_type == "Relu" for node in model.graph.node) >= 4,
+    drops_the_last_alternative: lambda model, text: "(or" in text,
+    reads_strict_as_weak: lambda model, text: re.search(r"\([<>] ", text),
+    flushes_small_weights: lambda model, text: any(
+        np.abs(numpy_helper.to_array(tensor)).min() < 1e-3 for tensor in model.graph.initializer
+    ),
+}
+
+
+class ToySolver(Tool):
+    """Our verifier on what the bug makes of the files, in this process, which saves starting one for each instance."""
+
+    def __init__(self, bug):
+        super().__init__("true")
+        self.bug, self.runs = bug, 0
+
+    def ask(self, folder, query, models, seconds):
+        self.runs += 1
+        model = onnx.load(folder / models["N"])
+        text = self.bug(model, (folder / query).read_text())
+        verdict = vnnkit.verify(vnnkit.parse_query(text), model, timeout=seconds, jobs=1)
+        witness = str(verdict.witness).encode() if verdict.answer == "sat" else None
+        return Outcome(verdict.answer.replace("timed-out", "timeout"), witness=witness)
+
+
+@pytest.mark.parametrize("bug", BUGS if FULL else [forgets_wide_layers, drops_the_last_alternative])
+def test_a_planted_bug_is_caught_and_shrunk_to_a_benchmark_that_fits_on_a_screen(tmp_path, bug):
+    solver = ToySolver(bug)
+    trials = random_trials(solver, OURS if FULL else SMALL, FULL or 200, 0, 60, tmp_path)
+    failures = (trial for trial in trials if trial.status == "failed")
+    failures = list(failures) if FULL else [next(failures)]
+    pages = [(tmp_path / trial.case / "failure.txt").read_text() for trial in failures]
+    heights = [sum(len(line) // 120 + 1 for line in page.splitlines()) for page in pages]
+    print(f"{bug.__name__}: {len(failures)} failures, {solver.runs} runs, lines {sorted(heights)}")
+    assert np.median(heights) <= 40
+    smallest = failures[int(np.argmin(heights))]
+    folder = tmp_path / smallest.case
+    query, network = folder / "vnnlib/query.vnnlib", folder / "onnx/network.onnx"
+    assert BUGS[bug](onnx.load(network), query.read_text())
+    assert vnnkit.check(folder).ok
+    assert (folder / "expected.csv").read_text().split(",")[2].strip() == smallest.expected
+    [evidence] = folder.glob("network_query.*")
+    assert vnnkit.validate(evidence, query, network).verdict == "valid"
+
+
+@pytest.mark.parametrize("attack", [True, False])
+def test_our_verifier_is_never_wrong_on_random_instances(attack):
+    answers = Counter()
+    for number in range(FULL or 8):
+        planted = plant_either(draw_design(1 + attack, number, OURS))
+        query = vnnkit.parse_query(planted.query)
+        assert vnnkit.check(query, networks=planted.model, profile="vnncomp").ok
+        verdict = vnnkit.verify(query, planted.model, attack=attack, timeout=3)
+        assert verdict.answer in (planted.design.verdict, "unknown", "timed-out"), planted.design
+        answers[verdict.answer] += 1
+    assert answers["sat"] + answers["unsat"] > 0
+
+
+def test_a_needle_is_a_solution_that_sampling_misses():
+    planted = plant(Design(seed=3, layers=(Layer("needle", 3),), inputs=3, digits=7))
+    instance = open_instance(vnnkit.parse_query(planted.query), planted.model)
+    points = np.random.default_rng(0).uniform(*plain_hull(instance.query), (1000, 3))
+    assert not any(accept(instance, {"X": point}) for point in points)
+    witness = [float(value) for value in re.findall(r"X_\d+ (\S+)\)", planted.evidence.decode())]
+    relation, limit = re.search(r"\(assert \((\S+) Y_0 (\S+)\)\)", planted.query).groups()
+    assert (predict(planted.model, witness).item() >= float(limit)) == (relation == ">=")
+
+
+def test_instances_follow_the_seed_and_what_the_tool_supports():
+    lines = {
+        "onnx-operators": ["MatMul", "Add float32", "Tanh", "Relu int32"],
+        "vnnlib-versions": ["2.0", "2.0"],
+        "onnx-element-types": ["float32"],
+        "onnx-opset-versions": ["15", "20"],
+        "arithmetic-complexity-theories": ["BND"],
+    }
+    abilities = Abilities.asked(lines.get)
+    for number in range(6):
+        design = replace(draw_design(5, number, abilities), verdict="sat")
+        planted = plant(design)
+        assert {node.op_type for node in planted.model.graph.node} <= {"MatMul", "Add", "Tanh"}
+        assert planted.model.opset_import[0].version == 15
+        [logic] = vnnkit.check(vnnkit.parse_query(planted.query)).logics.values()
+        assert logic.endswith("BND-FLOAT32")
+        assert (planted.query, planted.model) == (plant(design).query, plant(design).model)
+    assert draw_design(5, 0, abilities) == draw_design(5, 0, abilities) != draw_design(6, 0, abilities)
+
+
+def test_the_command_saves_each_failure(tmp_path, cli):
+    liar = script(tmp_path / "liar", '[ "$1" = verify ] && echo unsat')
+    ended = cli("suite", "--tool", liar, "--random", 4, "--operators", "Gemm", "Relu", "-o", tmp_path / "out", "--json")
+    failed = [case for case in as_json(ended)["cases"] if case["status"] == "failed"]
+    assert ended.returncode == 1
+    assert sorted(case["folder"] for case in failed) == sorted(map(str, (tmp_path / "out").iterdir()))
+    assert vnnkit.run(tmp_path / "out", tmp_path / "results", tool=liar).counts == {"unsat": len(failed)}
+    assert {row.status for row in vnnkit.audit(tmp_path / "results", tmp_path / "out", jobs=1).rows} == {"refuted"}
+    assert cli("suite", "--tool", liar, "--random", 4, "-o", tmp_path / "out").returncode == 2
