@@ -1,5 +1,6 @@
 """Examining samples in this process, or in a process of its own."""
 
+import gc
 import pickle
 import threading
 from dataclasses import replace
@@ -59,6 +60,7 @@ class ChildWorker:
 
 
 def _serve() -> None:
+    gc.set_threshold(100_000)
     connection = parent_connection()
     received = requests(connection)
     worker = LocalWorker(*pickle.loads(next(received)))

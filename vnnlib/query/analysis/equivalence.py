@@ -26,13 +26,16 @@ def same_meaning(first: Query, second: Query) -> bool | None:
             return False if {box for box, _ in ours} != {box for box, _ in theirs} else None
     from vnnkit.query.analysis.smt import Smt
 
-    smt, (left, right) = Smt(), (And(query.assertions) for query in (first, second))
+    smt = Smt()
+    left, right = And(first.assertions), And(second.assertions)
     differ = Or((And((left, negation(right))), And((negation(left), right))))
-    solvable, _ = smt.solve([smt.formula(differ, cache(lambda index: smt.unknown(f"v{index}")))], _SECONDS_FOR_Z3)
+    variable = cache(lambda index: smt.unknown(f"v{index}"))
+    solvable, _ = smt.solve([smt.formula(differ, variable)], _SECONDS_FOR_Z3)
     return None if solvable is None else not solvable
 
 
 def _alternatives(query: Query) -> set[tuple[int, frozenset[object]]] | None:
+    """Each as the hash of its box and the set of its rows, so that no order matters."""
     try:
         form = query.linear_form()
     except VnnkitError:

@@ -27,28 +27,34 @@ def lints(query: Query, suspect_safe_region: bool = True) -> Iterator[Finding]:
     if hull is None or (query.is_real and contradictory(query)):
         yield query.source.finding("empty-region", None, "no input meets the conditions, so the answer is `unsat`")
     else:
-        lower, upper = implied_box(query, *hull)
-        if len(unbounded := _unbounded(query, lower, upper)):
-            tensor = query.tensor_of(int(unbounded[0]))
-            name = element_names(tensor, query.generation)[unbounded[0] - tensor.start]
-            others = f", like {len(unbounded) - 1} other inputs" * (len(unbounded) > 1)
-            side = "lower" if np.isinf(lower[unbounded[0]]) else "upper"
-            yield query.source.finding("unbounded-input", tensor.at, f"{name} has no {side} bound{others}")
-    if not (on_outputs := split_conditions(query)[1]):
+        yield from _unbounded_input(query, *implied_box(query, *hull))
+    _, on_outputs = split_conditions(query)
+    if not on_outputs:
         yield query.source.finding("no-output-condition", None, "no assertion mentions an output")
-    elif suspect_safe_region and (rows := _conjunction(on_outputs)) and (sign := _sign_of_safety(query, rows)):
+    elif suspect_safe_region:
+        yield from _safe_region(query, _conjunction(on_outputs))
+
+
+def _unbounded_input(query: Query, lower: Array, upper: Array) -> Iterator[Finding]:
+    unbounded = np.flatnonzero(~np.isfinite(upper - lower))
+    if len(unbounded):
+        # An input that is carried from another network needs no bounds of its own.
+        unbounded = np.setdiff1d(unbounded, [variable for stage in stages(query) for variable in stage.carried])
+    if not len(unbounded):
+        return
+    first = int(unbounded[0])
+    tensor = query.tensor_of(first)
+    name = element_names(tensor, query.generation)[first - tensor.start]
+    side = "lower" if np.isinf(lower[first]) else "upper"
+    others = f", like {len(unbounded) - 1} other inputs" if len(unbounded) > 1 else ""
+    yield query.source.finding("unbounded-input", tensor.at, f"{name} has no {side} bound{others}")
+
+
+def _safe_region(query: Query, comparisons: list[Compare]) -> Iterator[Finding]:
+    if comparisons and (sign := _sign_of_safety(query, comparisons)):
+        message = f"this seems to state the safe region: {sign}"
         hint = "a query states what must not happen; if this one states what must hold, use --safe-region"
-        yield query.source.finding(
-            "safe-region", rows[0].at or None, f"this seems to state the safe region: {sign}", hint
-        )
-
-
-def _unbounded(query: Query, lower: Array, upper: Array) -> Array:
-    """An input that is carried from another network needs no bounds of its own."""
-    endless = np.flatnonzero(~np.isfinite(upper - lower))
-    if not len(endless):
-        return endless
-    return np.setdiff1d(endless, [variable for stage in stages(query) for variable in stage.carried])
+        yield query.source.finding("safe-region", comparisons[0].at or None, message, hint)
 
 
 def _conjunction(formulas: Sequence[Formula]) -> list[Compare]:
@@ -65,6 +71,7 @@ def _conjunction(formulas: Sequence[Formula]) -> list[Compare]:
 
 
 def _sign_of_safety(query: Query, comparisons: list[Compare]) -> str | None:
+    """What makes these conditions on outputs look like a goal. Each is read as `terms <= limit`, scaled alike."""
     limits: dict[frozenset[tuple[int, Fraction]], Fraction] = {}
     for comparison in comparisons:
         if len(rows := linear_rows(comparison)) != 1 or not rows[0].coefficients:
@@ -74,8 +81,10 @@ def _sign_of_safety(query: Query, comparisons: list[Compare]) -> str | None:
     opposites = {terms: frozenset((index, -factor) for index, factor in terms) for terms in limits}
     if all(opposites[terms] in limits and limits[terms] + limits[opposites[terms]] > 0 for terms in limits):
         return "it keeps outputs within a band"
-    tops = {index for terms in limits for index, factor in terms if factor < 0}
-    pairs = all(len(terms) == 2 and not limit for terms, limit in limits.items())
-    if pairs and len(tops) == 1 and len(limits) + 1 == query.tensor_of(tops.pop()).size > _FEW_CLASSES:
-        return "it keeps one class above all others"
+    greater_sides = {index for terms in limits for index, factor in terms if factor < 0}
+    are_pairs = all(len(terms) == 2 and not limit for terms, limit in limits.items())
+    if are_pairs and len(greater_sides) == 1:
+        class_count = query.tensor_of(greater_sides.pop()).size
+        if class_count > _FEW_CLASSES and len(limits) == class_count - 1:
+            return "it keeps one class above all others"
     return None

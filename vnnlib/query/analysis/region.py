@@ -14,7 +14,7 @@ from vnnkit.query.forms.linear import split_boxes
 from vnnkit.query.forms.normal import count_alternatives, normal_form
 from vnnkit.query.query import Query
 from vnnkit.query.transform import split_conditions
-from vnnkit.query.tree import Array, Compare, Formula, Node, Table, Variable, conjuncts, walk
+from vnnkit.query.tree import Array, Compare, Formula, Node, Table, conjuncts, connectives, variables, walk
 
 _MOST_ALTERNATIVES = 200_000
 _MOST_FOR_Z3 = 500
@@ -46,7 +46,9 @@ def plain_hull(query: Query) -> tuple[Array, Array] | None:
     """The box around the plain bounds on inputs, as the nearest floats, or None if they leave no input."""
     taken, left = affordable(query.assertions, min(_MOST_ALTERNATIVES, 10_000_000 // max(query.input_count, 1)))
     lower, upper = np.full(query.input_count, -np.inf), np.full(query.input_count, np.inf)
-    for formulas in [taken, *(affordable([formula], _MOST_ALTERNATIVES)[0] for formula in left[:_MOST_FOR_Z3])]:
+    # Each formula that was left out can still narrow the box by itself.
+    alone = [affordable([formula], _MOST_ALTERNATIVES)[0] for formula in left[:_MOST_FOR_Z3]]
+    for formulas in [taken, *alone]:
         boxes, box_of, _ = split_boxes(normal_form(query, formulas, query.is_real), query.input_count)
         used = np.zeros(len(boxes.lower), bool)
         used[box_of] = True
@@ -68,10 +70,12 @@ def implied_box(query: Query, lower: Array, upper: Array) -> tuple[Array, Array]
     if not np.isfinite(upper - lower).all() and _suits_z3(conditions):
         smt, facts, variable = _for_z3(conditions)
         for index in np.flatnonzero(~np.isfinite(upper - lower)).tolist():
-            most, least = (smt.highest(facts, sign * variable(index), _SECONDS_FOR_Z3) for sign in (1, -1))
-            if most is None or least is None:
+            most = smt.highest(facts, variable(index), _SECONDS_FOR_Z3)
+            most_of_negative = smt.highest(facts, -variable(index), _SECONDS_FOR_Z3)
+            if most is None or most_of_negative is None:
                 break
-            lower[index], upper[index] = max(lower[index], -_above(least)), min(upper[index], _above(most))
+            lower[index] = max(lower[index], -_float_above(most_of_negative))
+            upper[index] = min(upper[index], _float_above(most))
     return lower, upper
 
 
@@ -85,15 +89,16 @@ def contradictory(query: Query) -> bool:
 
 
 def _suits_z3(conditions: Sequence[Formula]) -> bool:
-    nodes = list(walk(conditions))
+    """Whether the conditions are few, and relate inputs to each other."""
+    nodes = list(walk(conditions, connectives))
     tables = [node for node in nodes if isinstance(node, Table)]
     comparisons = [node for node in nodes if isinstance(node, Compare)]
     if any(len(bound.variables) > _MOST_IN_A_BALL for bound in map(norm_bound, comparisons) if bound):
         return False
-    related = any((table.right >= 0).any() for table in tables) or any(
-        sum(isinstance(node, Variable) for node in walk([comparison])) > 1 for comparison in comparisons
-    )
-    return related and len(comparisons) + sum(len(table.left) for table in tables) <= _MOST_FOR_Z3
+    if len(comparisons) + sum(len(table.left) for table in tables) > _MOST_FOR_Z3:
+        return False
+    in_tables = any((table.right >= 0).any() for table in tables)
+    return in_tables or any(len(variables(comparison)) > 1 for comparison in comparisons)
 
 
 def _for_z3(conditions: Sequence[Formula]) -> tuple[Any, list[Any], Any]:
@@ -107,37 +112,44 @@ def _for_z3(conditions: Sequence[Formula]) -> tuple[Any, list[Any], Any]:
 def linear_rows(formula: Formula) -> list[Affine]:
     """Terms that the formula keeps at or below zero."""
     if isinstance(formula, Table) and not formula.disjunctive:
-        return [
-            row for at in np.flatnonzero(formula.right >= 0).tolist() for row in linear_rows(formula.comparison(at))
-        ]
+        between_variables = map(formula.comparison, np.flatnonzero(formula.right >= 0).tolist())
+        return [row for comparison in between_variables for row in linear_rows(comparison)]
+    if not isinstance(formula, Compare):
+        return []
     try:
-        if not isinstance(formula, Compare) or (linear := difference(formula)) is None:
-            return []
+        linear = difference(formula)
     except ValueError:
+        return []
+    if linear is None:
         return []
     signs = {"<": [1], ">": [-1], "=": [1, -1], "!": []}[formula.relation[0]]
     return [linear.scaled(Fraction(sign)) for sign in signs]
 
 
 def _propagate(row: Affine, lower: Array, upper: Array) -> bool:
-    """Give a bound to the row's one input that lacks the bound which the row can give."""
+    """Fill in missing bounds from `row <= 0`, and return whether any was.
+
+    `factor * x <= -rest`, where `rest` is the least value of the row's other terms. `ends` has the bound at which each
+    term is least, so at most one of those may be missing.
+    """
     ends = {index: (lower if factor > 0 else upper)[index] for index, factor in row.coefficients.items()}
-    endless = [index for index, end in ends.items() if math.isinf(end)]
-    if len(endless) > 1:
+    unbounded = [index for index, end in ends.items() if math.isinf(end)]
+    if len(unbounded) > 1:
         return False
-    least = row.constant + sum(row.coefficients[i] * Fraction(end) for i, end in ends.items() if i not in endless)
+    least = row.constant + sum(row.coefficients[i] * Fraction(end) for i, end in ends.items() if i not in unbounded)
     changed = False
-    for index in endless or ends:
+    for index in unbounded or ends:
         factor = row.coefficients[index]
         side = upper if factor > 0 else lower
         if math.isinf(side[index]):
-            rest = least if endless else least - factor * Fraction(ends[index])
-            side[index] = _above(-rest / abs(factor)) * (1 if factor > 0 else -1)
+            rest = least if unbounded else least - factor * Fraction(ends[index])
+            limit = _float_above(-rest / abs(factor))
+            side[index] = limit if factor > 0 else -limit
             changed |= math.isfinite(side[index])
     return changed
 
 
-def _above(value: Fraction) -> float:
+def _float_above(value: Fraction) -> float:
     if abs(value) > 1e300:
         return math.inf if value > 0 else -1e300
     return float(value) if float(value) >= value else math.nextafter(float(value), math.inf)

@@ -64,7 +64,9 @@ class Smt:
         solver.add(facts)
         with interrupted_by(self.context.interrupt):
             answer = solver.check()
-        return (None if answer == z3.unknown else answer == z3.sat), solver.model() if answer == z3.sat else None
+        if answer == z3.unknown:
+            return None, None
+        return (True, solver.model()) if answer == z3.sat else (False, None)
 
     def highest(self, facts: list[Any], term: Any, seconds: float) -> Fraction | None:
         """A proved upper bound on the term, if one is found."""
@@ -76,8 +78,11 @@ class Smt:
         if optimiser.check() != z3.sat:
             return None
         infinite, finite, _ = (Fraction(part.as_string()) for part in goal.upper_values())
+        if infinite:
+            return None
         # z3 may stop at a local optimum, so the bound is checked by itself.
-        return None if infinite or self.solve([*facts, term > self.number(finite)], seconds)[0] is not False else finite
+        can_exceed, _ = self.solve([*facts, term > self.number(finite)], seconds)
+        return finite if can_exceed is False else None
 
     @staticmethod
     def value(model: Any, term: Any) -> Fraction:

@@ -25,6 +25,7 @@ THEORIES = {
     "multiple-node-comparison": ("SNC", "MNC"),
     "arithmetic-complexity": ("BND", "OUTC", "LIN", "POLY"),
 }
+_ONE_NETWORK, _EQUAL_NETWORKS, _ISOMORPHIC_NETWORKS, _UNRELATED_NETWORKS = range(4)
 _BOUNDS, _OUTPUT_COMPARISONS, _LINEAR, _POLYNOMIAL = range(4)
 
 
@@ -32,10 +33,9 @@ def logic(query: Query) -> str:
     """The smallest logic that holds the query, such as `NH-SNET-SIO-SNC-OUTC-REAL`."""
     networks = query.networks
     leaves = [node for node in walk(query.assertions, connectives) if isinstance(node, Compare | Table)]
-    linked = [network for network in networks if network.equal_to or network.isomorphic_to]
     levels = (
         any(tensor.role is Role.HIDDEN for tensor in query.tensors),
-        3 if len(linked) < len(networks) - 1 else max((1 if n.equal_to else 2 for n in linked), default=0),
+        _network_level(query),
         any(len(network.with_role(role)) > 1 for network in networks for role in (Role.INPUT, Role.OUTPUT)),
         any(_crosses_nodes(query, leaf) for leaf in leaves),
         max((_complexity(query, leaf) for leaf in leaves), default=_BOUNDS),
@@ -44,13 +44,24 @@ def logic(query: Query) -> str:
     return "-".join([*(names[level] for names, level in zip(THEORIES.values(), levels, strict=True)), *types])
 
 
+def _network_level(query: Query) -> int:
+    linked = [network for network in query.networks if network.equal_to or network.isomorphic_to]
+    if len(linked) < len(query.networks) - 1:
+        return _UNRELATED_NETWORKS
+    if not linked:
+        return _ONE_NETWORK
+    return _EQUAL_NETWORKS if all(network.equal_to for network in linked) else _ISOMORPHIC_NETWORKS
+
+
 def _crosses_nodes(query: Query, leaf: Compare | Table) -> bool:
+    """Whether a comparison speaks of two tensors of one network."""
     if isinstance(leaf, Table):
         groups = np.column_stack([leaf.left, leaf.right])[leaf.right >= 0]
     else:
         groups = np.array([variables(leaf)], int)
     starts = [tensor.start for tensor in query.numbered_tensors]
-    for group in {frozenset(row) for row in (np.searchsorted(starts, groups, "right") - 1).tolist()}:
+    tensor_positions = np.searchsorted(starts, groups, "right") - 1
+    for group in set(map(frozenset, tensor_positions.tolist())):
         names = {query.numbered_tensors[position].name for position in group}
         if any(sum(tensor.name in names for tensor in network.tensors) > 1 for network in query.networks):
             return True

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from vnnkit.query.numbers import within_limits
 from vnnkit.query.tree import Arithmetic, Compare, Node, Number, Term, Variable, fold
@@ -15,7 +16,9 @@ class Affine:
     constant: Fraction
 
     def scaled(self, factor: Fraction) -> "Affine":
-        coefficients = {variable: within_limits(c * factor) for variable, c in self.coefficients.items() if factor}
+        if not factor:
+            return Affine({}, Fraction(0))
+        coefficients = {variable: within_limits(c * factor) for variable, c in self.coefficients.items()}
         return Affine(coefficients, within_limits(self.constant * factor))
 
     def term(self) -> Term:
@@ -29,7 +32,14 @@ def affine(term: Term) -> Affine | None:
 
 
 def difference(comparison: Compare) -> Affine | None:
-    return affine(Arithmetic("-", (comparison.left, comparison.right)))
+    """The left side minus the right, as `affine` gives it."""
+    return _difference(comparison.left, comparison.right)
+
+
+# Several passes over a query ask about the same few long comparisons.
+@lru_cache(maxsize=8)
+def _difference(left: Term, right: Term) -> Affine | None:
+    return affine(Arithmetic("-", (left, right)))
 
 
 def _combine(node: Node, operands: list[Affine | None]) -> Affine | None:
@@ -44,18 +54,37 @@ def _combine(node: Node, operands: list[Affine | None]) -> Affine | None:
     if node.operator == "abs":
         return None if parts[0].coefficients else Affine({}, abs(parts[0].constant))
     if node.operator == "*":
-        product, *factors = sorted(parts, key=lambda part: not part.coefficients)
-        for factor in factors:
-            if factor.coefficients:
-                return None
-            product = product.scaled(factor.constant)
-        return product
-    added = len(parts) if node.operator == "+" else min(1, len(parts) - 1)
+        return _product(parts)
+    return _sum(parts, signs_of(node))
+
+
+def signs_of(node: Arithmetic) -> list[int]:
+    """With which each operand of a `+` or `-` is added."""
+    count = len(node.operands)
+    if node.operator == "+":
+        return [1] * count
+    return [-1] if count == 1 else [1] + [-1] * (count - 1)
+
+
+def _product(parts: list[Affine]) -> Affine | None:
+    """Linear only if at most one factor has variables. That one is sorted to the front."""
+    product, *factors = sorted(parts, key=lambda part: not part.coefficients)
+    for factor in factors:
+        if factor.coefficients:
+            return None
+        product = product.scaled(factor.constant)
+    return product
+
+
+def _sum(parts: list[Affine], signs: list[int]) -> Affine:
     coefficients: dict[int, Fraction] = {}
     constant = Fraction(0)
-    for position, part in enumerate(parts):
-        sign = 1 if position < added else -1
-        constant = within_limits(constant + sign * part.constant)
+    for sign, part in zip(signs, parts, strict=True):
+        if part.constant:
+            constant = within_limits(constant + sign * part.constant)
         for variable, coefficient in part.coefficients.items():
-            coefficients[variable] = within_limits(coefficients.get(variable, 0) + sign * coefficient)
+            signed = coefficient if sign > 0 else -coefficient
+            coefficients[variable] = (
+                within_limits(coefficients[variable] + signed) if variable in coefficients else signed
+            )
     return Affine({variable: c for variable, c in coefficients.items() if c}, constant)

@@ -7,9 +7,9 @@ import numpy as np
 
 from vnnkit import spec
 from vnnkit.diagnostics import past_limit
-from vnnkit.query.forms.affine import difference
+from vnnkit.query.forms.affine import Affine, difference
 from vnnkit.query.forms.normal import NormalForm, Ragged, normal_form
-from vnnkit.query.tree import Array, Statement
+from vnnkit.query.tree import Array, Compare, Statement
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ def split_boxes(form: NormalForm, input_count: int, is_free: Array | None = None
 
     With `is_free`, the boxes bound only those inputs.
     """
-    every = form.inequalities
-    variable = np.maximum(every.plus, every.minus)
-    is_bound = (np.minimum(every.plus, every.minus) < 0) & (variable >= 0) & (variable < input_count)
+    inequalities = form.inequalities
+    variable = np.maximum(inequalities.plus, inequalities.minus)
+    is_bound = (np.minimum(inequalities.plus, inequalities.minus) < 0) & (variable >= 0) & (variable < input_count)
     if is_free is not None and not is_free.all():
         is_bound[is_bound] = is_free[variable[is_bound]]
     common = is_bound[form.common]
@@ -42,19 +42,21 @@ def split_boxes(form: NormalForm, input_count: int, is_free: Array | None = None
     bounds = form.alternatives.keep(own)
     boxed = bounds.lengths() > 0
     # Alternatives without bounds of their own share box 0.
-    shared = int(not boxed.all())
-    box_of = (np.cumsum(boxed) - 1 + shared) * boxed
-    count = int(boxed.sum()) + shared
+    first_own_box = 0 if boxed.all() else 1
+    box_of = np.where(boxed, first_own_box + np.cumsum(boxed) - 1, 0)
+    count = first_own_box + int(boxed.sum())
     if count * input_count > spec.limit("cells"):
         raise past_limit("cells")
 
     def tighten(limits: Array, strict: Array, boxes: Array | int, numbers: Array) -> None:
         """Each box holds its negated lower bounds, then its upper bounds."""
-        cells = (2 * boxes + (every.plus[numbers] >= 0)) * input_count + variable[numbers]
-        bound, limits, strict = every.bound[numbers], limits.reshape(-1), strict.reshape(-1)
+        is_upper = inequalities.plus[numbers] >= 0
+        cells = (2 * boxes + is_upper) * input_count + variable[numbers]
+        bound, limits, strict = inequalities.bound[numbers], limits.reshape(-1), strict.reshape(-1)
+        # A limit is strict if one of the tightest bounds on it is.
         strict[cells[bound < limits[cells]]] = False
         np.minimum.at(limits, cells, bound)
-        if (picked := every.strict[numbers]).any():
+        if (picked := inequalities.strict[numbers]).any():
             strict[cells[picked & (bound == limits[cells])]] = True
 
     limits, strict = np.full((1, 2, input_count), np.inf), np.zeros((1, 2, input_count), bool)
@@ -128,27 +130,25 @@ class LinearForm:
 def linear_form(query: Statement) -> LinearForm:
     form = normal_form(query, query.assertions)
     boxes, box_of, rows = split_boxes(form, query.input_count)
-    every = form.inequalities
-    pairs = np.column_stack([every.plus[rows.items], every.minus[rows.items]])
-    variables, coefficients = [pairs[pairs >= 0]], [np.broadcast_to([1.0, -1.0], pairs.shape)[pairs >= 0]]
-    lengths, rhs = (pairs >= 0).sum(axis=1), every.bound[rows.items]
+    inequalities = form.inequalities
+    # A plain row has up to two entries, and a general one none yet.
+    pairs = np.column_stack([inequalities.plus[rows.items], inequalities.minus[rows.items]])
+    is_entry = pairs >= 0
+    variables = [pairs[is_entry]]
+    coefficients = [np.broadcast_to([1.0, -1.0], pairs.shape)[is_entry]]
+    lengths, rhs = is_entry.sum(axis=1), inequalities.bound[rows.items]
     entries = Ragged.of_lengths(lengths, np.arange(len(variables[0])))
-    if every.general:
-        numbers, general_rhs = np.array(list(every.general)), []
-        for comparison in every.general.values():
-            try:
-                if (linear := difference(comparison)) is None:
-                    raise ValueError("a product of variables has no linear form")
-            except ValueError as fault:
-                raise query.source.error("unsupported", comparison.at, str(fault)) from None
-            variables.append(np.array(list(linear.coefficients), np.int32))
-            coefficients.append(np.array([float(c) for c in linear.coefficients.values()]))
-            general_rhs.append(float(-linear.constant))
-        general, position = lengths == 0, np.searchsorted(numbers, rows.items)
-        rhs[general] = np.array(general_rhs)[position[general]]
-        lengths = np.concatenate([lengths, [len(part) for part in variables[1:]]])
-        pool = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
-        entries = pool.take(np.where(general, len(pairs) + position, np.arange(len(pairs))))
+    if inequalities.general:
+        # Each general inequality's entries are stored once, after the plain ones, and its rows point to them.
+        terms = [_linear_term(query, comparison) for comparison in inequalities.general.values()]
+        variables += [np.array(list(term.coefficients), np.int32) for term in terms]
+        coefficients += [np.array([float(c) for c in term.coefficients.values()]) for term in terms]
+        is_general = lengths == 0
+        position = np.searchsorted(list(inequalities.general), rows.items)
+        rhs[is_general] = np.array([float(-term.constant) for term in terms])[position[is_general]]
+        lengths = np.concatenate([lengths, [len(term.coefficients) for term in terms]])
+        stored = Ragged.of_lengths(lengths, np.arange(lengths.sum()))
+        entries = stored.take(np.where(is_general, len(pairs) + position, np.arange(len(pairs))))
     return LinearForm(
         input_count=query.input_count,
         output_count=query.variable_count - query.input_count,
@@ -159,5 +159,15 @@ def linear_form(query: Statement) -> LinearForm:
         variables=np.concatenate(variables)[entries.items],
         coefficients=np.concatenate(coefficients)[entries.items],
         rhs=rhs,
-        strict=every.strict[rows.items],
+        strict=inequalities.strict[rows.items],
     )
+
+
+def _linear_term(query: Statement, comparison: Compare) -> Affine:
+    try:
+        term = difference(comparison)
+    except ValueError as fault:
+        raise query.source.error("unsupported", comparison.at, str(fault)) from None
+    if term is None:
+        raise query.source.error("unsupported", comparison.at, "a product of variables has no linear form")
+    return term

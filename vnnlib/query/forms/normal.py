@@ -53,6 +53,7 @@ class Ragged:
         return np.diff(self.starts)
 
     def owners(self) -> Array:
+        """The list that each item is in."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
 
     def keep(self, kept: Array) -> "Ragged":
@@ -74,11 +75,17 @@ class Ragged:
         if count > spec.limit("alternatives"):
             raise past_limit("alternatives")
         ours, theirs = np.divmod(np.arange(count), max(len(other), 1))
+        # Take our list and theirs in turn, and then join each two neighbours.
         halves = _stacked([self, other]).take(np.column_stack([ours, len(self) + theirs]).ravel())
         return Ragged(halves.starts[::2], halves.items)
 
     def after(self, common: Array) -> "Ragged":
-        return Ragged(np.array([0, len(common)]), common).crossed(self) if len(common) else self
+        """Each list, with these items in front."""
+        return _one_list(common).crossed(self) if len(common) else self
+
+
+def _one_list(items: Array) -> Ragged:
+    return Ragged(np.array([0, len(items)]), items)
 
 
 _ONE_EMPTY_LIST = Ragged(np.zeros(2, np.int64), _NONE)
@@ -105,15 +112,20 @@ class Inequalities:
     def add(self, comparison: Compare) -> Array:
         """The inequalities of a comparison: two for `==` and `!=`."""
         relation, left, right = comparison.relation, comparison.left, comparison.right
-        sides = [(left, right)] * (relation[0] != ">") + [(right, left)] * (relation[0] != "<")
+        sides = []
+        if relation not in (">", ">="):
+            sides.append((left, right))
+        if relation not in ("<", "<="):
+            sides.append((right, left))
+        below = "<" if relation in ("<", ">", "!=") else "<="
         first = self.count
         for smaller, larger in sides:
-            strict = relation in ("<", ">", "!=")
-            self._single[self.count] = Compare("<" if strict else "<=", smaller, larger, comparison.at)
+            self._single[self.count] = Compare(below, smaller, larger, comparison.at)
             self.count += 1
         return np.arange(first, self.count, dtype=np.int32)
 
     def add_table(self, table: Table) -> Ragged:
+        """The inequalities of each of its conjunctions. `rows` repeats each equality, and is None without any."""
         starts, rows = table.starts, None
         if (table.relation == _EQUAL).any():
             rows = np.repeat(np.arange(len(table.left)), 1 + (table.relation == _EQUAL))
@@ -123,17 +135,19 @@ class Inequalities:
         return Ragged(starts, np.arange(self.count - starts[-1], self.count, dtype=np.int32))
 
     def finish(self) -> None:
+        """Fill the arrays, once all inequalities are added."""
         self.plus, self.minus = np.full((2, self.count), -1, np.int32)
         self.bound, self.strict = np.zeros(self.count), np.zeros(self.count, bool)
         for first, table, rows in self._tables:
             picked = slice(None) if rows is None else rows
             relation, left, right, value = (c[picked] for c in (table.relation, table.left, table.right, table.value))
-            turned = (relation == _AT_LEAST) | (relation == _ABOVE)
+            is_mirrored = (relation == _AT_LEAST) | (relation == _ABOVE)
             if rows is not None:
-                turned[1:] |= rows[1:] == rows[:-1]
+                is_mirrored[1:] |= rows[1:] == rows[:-1]  # The second half of an equality.
             span = slice(first, first + len(relation))
-            self.plus[span], self.minus[span] = np.where(turned, right, left), np.where(turned, left, right)
-            self.bound[span] = np.where(turned, -value, value) + 0.0
+            self.plus[span] = np.where(is_mirrored, right, left)
+            self.minus[span] = np.where(is_mirrored, left, right)
+            self.bound[span] = np.where(is_mirrored, -value, value) + 0.0  # Adding zero turns -0.0 into 0.0.
             self.strict[span] = (relation == _BELOW) | (relation == _ABOVE)
         for number, comparison in self._single.items():
             self.strict[number] = comparison.relation == "<"
@@ -143,6 +157,7 @@ class Inequalities:
                 self.plus[number], self.minus[number], self.bound[number] = simple
 
     def _simplify(self, comparison: Compare) -> tuple[int, int, float] | None:
+        """Its `plus`, `minus` and `bound`, if it has that form."""
         match comparison.left, comparison.right:
             case Variable(plus), Number(value):
                 return plus, -1, float(value)
@@ -162,11 +177,11 @@ class Inequalities:
 
     def exact_bound(self, number: int) -> Fraction:
         """Of an inequality that is not general."""
+        if min(self.plus[number], self.minus[number]) >= 0:
+            return Fraction(0)
         linear = difference(self.exact(number))
         assert linear is not None
         variable = max(self.plus[number], self.minus[number])
-        if min(self.plus[number], self.minus[number]) >= 0:
-            return Fraction(0)
         value = -linear.constant / linear.coefficients[variable]
         return value if self.plus[number] >= 0 else -value
 
@@ -205,12 +220,14 @@ def count_alternatives(formula: Formula, done: dict[Node, int] | None = None) ->
 
     def combine(node: Formula, parts: list[int]) -> int:
         if isinstance(node, Compare):
-            return 1 + (node.relation == "!=")
+            return 2 if node.relation == "!=" else 1
         if isinstance(node, Table):
             return len(node.starts) - 1 if node.disjunctive else 1
-        count = 0 if isinstance(node, Or) else 1
+        if isinstance(node, Or):
+            return min(ceiling, sum(parts))
+        count = 1
         for part in parts:
-            count = min(ceiling, count + part if isinstance(node, Or) else count * part)
+            count = min(ceiling, count * part)
         return count
 
     return fold(formula, combine, connectives, done)
@@ -224,6 +241,7 @@ def normal_form(query: Statement, formulas: Sequence[Formula], rearrange: bool =
     inequalities = Inequalities(rearrange)
 
     def combine(node: Formula, parts: list[tuple[Array, Ragged]]) -> tuple[Array, Ragged]:
+        """The node's common inequalities, and its alternatives."""
         if isinstance(node, Compare):
             numbers = inequalities.add(node)
             return (_NONE, Ragged(np.arange(3), numbers)) if node.relation == "!=" else (numbers, _ONE_EMPTY_LIST)
@@ -231,7 +249,7 @@ def normal_form(query: Statement, formulas: Sequence[Formula], rearrange: bool =
             groups = inequalities.add_table(node)
             return (_NONE, groups) if node.disjunctive else (groups.items, _ONE_EMPTY_LIST)
         if isinstance(node, Or):
-            lists = [Ragged(np.array([0, len(c)]), c) if a is _ONE_EMPTY_LIST else a.after(c) for c, a in parts]
+            lists = [_one_list(common) if own is _ONE_EMPTY_LIST else own.after(common) for common, own in parts]
             return _NONE, _stacked(lists)
         product = _ONE_EMPTY_LIST
         for _, factor in parts:
