@@ -14,7 +14,8 @@ from onnx import helper, numpy_helper
 FLOATS = [np.dtype(name) for name in ("float16", "float32", "float64")]
 TYPES = [*FLOATS, np.dtype("int32"), np.dtype("int64")]
 BOOL = np.dtype(bool)
-SHAPES = [(1,), (2,), (3,), (1, 4), (2, 2), (2, 1, 3), (1, 1, 1, 1), (1, 2, 2, 2), (1, 1, 3, 3), (1, 4, 1, 2), (1, 17)]
+# The long row reaches the vector loops of kernels, but takes longer.
+SHAPES = [(1,), (2,), (3,), (1, 4), (2, 2), (2, 1, 3), (1, 1, 1, 1), (1, 2, 1, 2)] * 3 + [(1, 1, 3, 3), (1, 17)]
 _MOST_ELEMENTS = 100
 
 

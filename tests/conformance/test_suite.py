@@ -16,6 +16,7 @@ from vnnkit.witness.judge import accept
 CASES = cases()
 SETUPS = {
     "missing-extra": lambda patch: patch.setitem(sys.modules, "matplotlib", None),
+    "internal": lambda patch: patch.setitem(OPERATORS, "Relu", lambda call: 1 / 0),
     "lowering-mismatch": lambda patch: patch.setitem(OPERATORS, "Sub", OPERATORS["Add"]),
 }
 

@@ -7,8 +7,10 @@ import re
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import vnnkit
@@ -72,11 +74,20 @@ def main(words: Sequence[str], started: float | None = None) -> int:
         failure = error("limit", "this job needs more memory than there is")
     except OSError as fault:
         failure = error("unwritable", fault.strerror or str(fault), fault.filename)
+    except Exception as fault:
+        failure = _internal(fault)
     output.warn(failure.findings)
     if "--json" in words:
         with suppress(OSError):
             output.print_json({"ok": False, "findings": [finding.to_json() for finding in failure.findings]})
     return _CANNOT_DO
+
+
+def _internal(fault: Exception) -> VnnkitError:
+    """One line, which says enough to find the place."""
+    place = traceback.extract_tb(fault.__traceback__)[-1]
+    what = " ".join(f"{type(fault).__name__}: {fault}".split())
+    return error("internal", f"vnnkit failed at {Path(place.filename).name}:{place.lineno}, with {what}")
 
 
 def entry_point() -> NoReturn:

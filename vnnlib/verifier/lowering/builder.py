@@ -283,9 +283,12 @@ class Builder:
         self._steps[node] = steps
         return View(node, value.index)
 
-    def disturbed(self, value: View, dtype: np.dtype[Any], steps: float, absolute: float = 0.0) -> View:
-        """The value with an error relative to itself, as a kernel of several steps computes it."""
-        return whole(self._noisy(_copy_of(value), rounding(dtype, steps, absolute), dtype), value.shape)
+    def disturbed(
+        self, value: View, dtype: np.dtype[Any], steps: float, absolute: float = 0.0, ceiling: float = math.inf
+    ) -> View:
+        """The value with an error relative to itself, as a kernel of several steps computes it up to the ceiling."""
+        noise = _covering(rounding(dtype, steps, absolute), Noise(ceiling=ceiling))
+        return whole(self._noisy(_copy_of(value), noise, dtype), value.shape)
 
     def _noisy(self, node: Affine, noise: Noise, dtype: np.dtype[Any]) -> Affine:
         """The node may hold an earlier sum, of another type, whose rounding must stay."""

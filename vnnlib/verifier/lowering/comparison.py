@@ -104,14 +104,19 @@ def compare_with_runtime(lowered: Variables, points: Array) -> None:
 
 
 def _replayed(lowered: Variables, points: Array) -> Array:
-    """All variables on onnxruntime, as (variables, points), without the points at which it stops with an error."""
+    """All variables on onnxruntime, as (variables, points), at the points where there is something to compare.
+
+    onnxruntime may stop with an error, and an input past the range of its type may wrap around and leave the box.
+    """
     instance, columns = lowered.instance, []
     for point in points.T:
         try:
             values = instance.replay(lowered.named(point))
         except VnnkitError:
             continue
-        columns.append(np.concatenate([values[t.name].ravel() for t in instance.query.numbered_tensors], dtype=float))
+        column = np.concatenate([values[t.name].ravel() for t in instance.query.numbered_tensors], dtype=float)
+        if (np.abs(column[lowered.inputs] - point) <= 1 + np.abs(point) / 2).all():
+            columns.append(column)
     return np.array(columns).T
 
 

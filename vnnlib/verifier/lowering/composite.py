@@ -81,11 +81,12 @@ def _tangent(call: Call) -> View:
 
 
 def _thresholded_relu(call: Call) -> View:
-    """`relu(x - alpha) + alpha * (x > alpha)`, which only selects and so does not round."""
+    """`relu(x - alpha) + alpha * (x > alpha)`, which only selects. In float16, alpha may or may not be rounded."""
     build, alpha = call.build, call.attribute("alpha")
-    excess = build.combine((1, call[0]), (-1, np.array(alpha, call.dtype)))
-    jump = float(np.array(alpha, call.dtype))
-    return build.combine((1, build.activate(RELU, excess)), (jump, build.activate(STEP, excess)))
+    excess = build.combine((1, call[0]), (-1, np.array(alpha)))
+    if call.dtype == np.float16:
+        excess = call.rounded(excess, 2)
+    return build.combine((1, build.activate(RELU, excess)), (alpha, build.activate(STEP, excess)))
 
 
 def _exclusive_or(call: Call) -> View:

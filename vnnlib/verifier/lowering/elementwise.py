@@ -54,8 +54,9 @@ def _divide(call: Call) -> View:
 def _quotient(build: Builder, dividend: Value, divisor: Value) -> View:
     if isinstance(divisor, View):
         return build.product(dividend, build.activate(activations.power(-1), divisor))
-    quotient = build.combine((1, dividend), divisor=exactly(divisor))
-    return quotient if divisor.all() else build.unbounded(quotient)
+    if not divisor.all():
+        return build.unbounded(build.combine((1 / exactly(divisor), dividend)))
+    return build.combine((1, dividend), divisor=exactly(divisor))
 
 
 def whole_quotient(call: Call, dividend: Value, divisor: Value) -> View:
@@ -104,11 +105,21 @@ def _variable_power(call: Call, base: Value, exponent: View) -> View:
 def _kernel(activation: Activation, monotone: bool = False, absolute: float = ALLOWANCE) -> Lower:
     def lower(call: Call) -> View:
         result = call.disturbed(call.build.activate(activation, call[0]), ALLOWANCE, absolute)
-        if monotone:
-            call.build.orders[result.node] = (call.view().reshape([-1]), np.zeros(result.node.size))
-        return result
+        return _ordered_as_operand(call, result) if monotone else result
 
     return lower
+
+
+def _softplus(call: Call) -> View:
+    """Without a kernel for the type, onnxruntime may compute `log(exp(x) + 1)` as it stands, and so overflow."""
+    result = call.build.activate(activations.SOFTPLUS, call[0])
+    ceiling = math.inf if call.dtype == np.float32 else math.log(np.finfo(call.dtype).max)
+    return _ordered_as_operand(call, call.build.disturbed(result, call.dtype, ALLOWANCE, ALLOWANCE, ceiling))
+
+
+def _ordered_as_operand(call: Call, result: View) -> View:
+    call.build.orders[result.node] = (call.view().reshape([-1]), np.zeros(result.node.size))
+    return result
 
 
 def _elu(call: Call) -> View:
@@ -138,6 +149,12 @@ def _clip(call: Call) -> Value:
         result = call.build.maximum(result, low)
     if high is not None:
         result = call.build.minimum(result, high)
+    # A limit that is left out is the type's largest number, which would cut an infinite one.
+    if any(isinstance(limit, np.ndarray) and np.isinf(limit).any() for limit in (low, high)):
+        return call.build.unbounded(result)
+    # Before opset 11 the limits are float32, whatever the type.
+    if call.attributes and call.dtype == np.float16 and isinstance(result, View):
+        return call.disturbed(result, 1)
     return result
 
 
@@ -218,7 +235,7 @@ OPERATORS: dict[str, Lower] = {
     "Reciprocal": _kernel(activations.power(-1), absolute=0),
     "Relu": lambda call: call.build.activate(RELU, call[0]),
     "Sigmoid": _kernel(activations.SIGMOID, monotone=True),
-    "Softplus": _kernel(activations.SOFTPLUS, monotone=True),
+    "Softplus": _softplus,
     "Sqrt": _kernel(activations.power(0.5), absolute=0),
     "Sub": lambda call: call.rounded(call.build.combine((1, call[0]), (-1, call[1]))),
     "Sum": _sum,

@@ -1,5 +1,7 @@
 """Functions of one element beyond the basic ones: waves, roundings to integers, and the newer activations."""
 
+import numpy as np
+
 from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.lowering.builder import View
 from vnnkit.verifier.lowering.call import Call, Lower
@@ -19,6 +21,16 @@ def _approximate(activation: Activation, absolute: float = ALLOWANCE) -> Lower:
     return lambda call: call.disturbed(call.build.activate(activation, call[0]), ALLOWANCE, absolute)
 
 
+def _from_constants(activation: Activation, absolute: float) -> Lower:
+    """In float64, onnxruntime runs the operator's ONNX definition, whose constants are float32."""
+
+    def lower(call: Call) -> View:
+        dtype = np.dtype(np.float32) if call.dtype == np.float64 else call.dtype
+        return call.build.disturbed(call.build.activate(activation, call[0]), dtype, ALLOWANCE, absolute)
+
+    return lower
+
+
 def _sign(call: Call) -> View:
     """As two steps, so that the search can split off zero from either side."""
     build, operand = call.build, call.build.variable(call[0])
@@ -33,7 +45,7 @@ def _gelu(call: Call) -> View:
     form = call.attribute("approximate")
     if form not in forms:
         raise UnsupportedError(f"the approximation `{form}`")
-    return _approximate(forms[form], ALLOWANCE * _GATE_CLOSED)(call)
+    return _from_constants(forms[form], ALLOWANCE * _GATE_CLOSED)(call)
 
 
 def _selu(call: Call) -> View:
@@ -50,7 +62,7 @@ OPERATORS: dict[str, Lower] = {
     "Erf": _approximate(activations.ERF),
     "Floor": _exact(activations.FLOOR),
     "Gelu": _gelu,
-    "HardSwish": _approximate(activations.HARD_SWISH),
+    "HardSwish": _from_constants(activations.HARD_SWISH, ALLOWANCE),
     "Round": _exact(activations.ROUND),
     "Selu": _selu,
     "Sign": _sign,

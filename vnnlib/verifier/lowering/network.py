@@ -26,6 +26,7 @@ from vnnkit.verifier.lowering import (
 from vnnkit.verifier.lowering.builder import Builder, Value, View
 from vnnkit.verifier.lowering.call import Call
 from vnnkit.verifier.lowering.folding import Foldings
+from vnnkit.verifier.lowering.fusion import Fusions
 from vnnkit.verifier.lowering.lookup import walk_with_tables
 from vnnkit.verifier.lowering.sharing import Shared, key_of
 from vnnkit.verifier.network.rounding import Array
@@ -57,12 +58,12 @@ def lower_network(
     `shared` has the nodes of other networks, which are used again where they are equal to this one's.
     """
     examples = model.trace(feeds)
-    foldings = Foldings(model, examples, build)
+    foldings, fusions = Foldings(model, examples, build), Fusions(model, examples)
 
     def lower(call: NodeCall[View]) -> list[Value]:
         if shared is None:
-            return _lower_node(call, build, foldings)
-        return shared.once(key_of(call), lambda: _lower_node(call, build, foldings))
+            return _lower_node(call, build, foldings, fusions)
+        return shared.once(key_of(call), lambda: _lower_node(call, build, foldings, fusions))
 
     walked = walk_with_tables(model, examples, inputs, wanted, lower, build, OPERATORS)
     refusals = walked.refusals + [Refusal(name, "this output") for name in wanted if name not in walked.values]
@@ -76,7 +77,7 @@ def lower_network(
     return [walked.values[name] for name in wanted]
 
 
-def _lower_node(call: NodeCall[View], build: Builder, foldings: Foldings) -> list[Value]:
+def _lower_node(call: NodeCall[View], build: Builder, foldings: Foldings, fusions: Fusions) -> list[Value]:
     kind, opset = call.node.op_type, call.model.opset
     if kind not in OPERATORS:
         raise UnsupportedError
@@ -86,5 +87,6 @@ def _lower_node(call: NodeCall[View], build: Builder, foldings: Foldings) -> lis
         return [call.example]
     if kind not in _UNGUARDED:
         call = replace(call, operands=[build.guarded(x) if isinstance(x, View) else x for x in call.operands])
-    results = OPERATORS[kind](Call(*call.parts(), build, foldings.of(call)))
-    return results if isinstance(results, list) else [results]
+    call = Call(*call.parts(), build, foldings.of(call))
+    results = OPERATORS[kind](call)
+    return results if isinstance(results, list) else [fusions.allowed_for(call, results)]

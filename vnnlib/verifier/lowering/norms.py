@@ -31,14 +31,14 @@ def _sum_of_squares(call: Call) -> View:
 
 def _euclidean_norm(call: Call) -> View:
     if call.dtype.kind != "f":
-        raise UnsupportedError("integers")
+        return call.build.unbounded(np.zeros(call.shape))
     return call.disturbed(call.build.activate(ROOT, _sum_of_squares(call)), 2)
 
 
 def _log_of_sum(call: Call) -> View:
     do = steps_of(call)
     if call.dtype.kind != "f":
-        raise UnsupportedError("integers")
+        return call.build.unbounded(np.zeros(call.shape))
     return do("Log", do.total(_reduced(call))).reshape(call.shape)
 
 

@@ -30,8 +30,10 @@ def _resize(call: Call) -> Value | list[Value]:
     mode = call.attribute("mode")
     if mode == "nearest":
         return structure.OPERATORS[call.node.op_type](call)
-    if mode != "linear" or call.dtype.kind != "f" or call.attribute("antialias"):
-        raise UnsupportedError(f"the mode {mode}" if mode != "linear" else "integers or antialiasing")
+    if mode != "linear" or call.attribute("antialias"):
+        raise UnsupportedError(f"the mode {mode}" if mode != "linear" else "antialiasing")
+    if call.dtype.kind != "f":
+        return call.build.unbounded(np.zeros(call.shape))
     transformation = "asymmetric"
     if call.model.opset > 10:
         transformation = call.attribute("coordinate_transformation_mode")

@@ -86,7 +86,7 @@ class Branching:
     def __init__(self, core: Core, problem: Problem, context: SearchContext, work: float = np.inf) -> None:
         """After a share of `work` multiplications, it gives up unless it seems to finish within all of them."""
         self._core, self._problem, self._context = core, problem, context
-        self._splits_inputs = core.inputs <= FEW_INPUTS
+        self._splits_inputs = 0 < core.inputs <= FEW_INPUTS
         self._tightens = self._splits_inputs or core.neurons <= _SMALL_CORE
         self._splitter = Splitter(core, self._splits_inputs)
         cells, passes = len(core.bias), 2 * _STEPS + 2 * _CANDIDATES
