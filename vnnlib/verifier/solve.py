@@ -22,6 +22,7 @@ from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.problem import Problem
 from vnnkit.verifier.results import Found, Open, Outlook, Proved, Refutation, Result, combine
 from vnnkit.verifier.search.strategy import look_briefly, search
+from vnnkit.verifier.search.twins import search_twins
 from vnnkit.verifier.verdict import Sat, Unknown, Unsat, Verdict
 
 _MOST_ALTERNATIVES, _MOST_BOX_CELLS = 20_000, 20_000_000
@@ -138,6 +139,8 @@ class _Solver:
     def _search(self, cases: Cases, deferred: Sequence[Formula], problem: Problem) -> Result:
         def run(problem: Problem, is_padded: bool) -> Result:
             checker = CandidateChecker(self._control, self._lowered, cases, deferred, problem, is_padded)
+            if len(self._query.networks) > 1 and self._control.refined is None:
+                return search_twins(problem, checker)
             return search(problem, checker, self._control.refined)
 
         if self._query.is_real:
