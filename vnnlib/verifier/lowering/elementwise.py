@@ -201,6 +201,8 @@ def _cast(call: Call) -> Value:
         return call.build.combine((1, _exceeds(call, call[0], zero)), (1, _exceeds(call, zero, call[0])))
     if source.kind == "f" and target.kind != "f":
         return call.disturbed(call.build.activate(TRUNCATE, call[0]), 0)
+    if source.kind != "f" and target.kind == "f" and call.build.largest(call[0]) <= 2 ** np.finfo(target).nmant:
+        return call[0]
     # The way to float16 may lead through float32.
     return call.disturbed(call.view(), 2 if target == np.float16 else 1)
 

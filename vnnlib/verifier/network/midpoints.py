@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.network.activations import RELU
-from vnnkit.verifier.network.graph import SILENT, Affine, Graph, Node, Product, Unary
+from vnnkit.verifier.network.graph import SILENT, Affine, Graph, Node, Product, Unary, add_to, ancestors
 from vnnkit.verifier.network.operators import Gather
 from vnnkit.verifier.network.rounding import EPSILON, HUGE, TINY, Array, gamma
 
@@ -19,6 +19,7 @@ _UNIT = EPSILON / 2
 # Looking for exact sums takes a further pass, and those that matter are a few indices.
 _MOST_EXACT_SUMS = 4096
 _LARGEST_INTEGER = 2.0**20
+_NARROW, _MOST_READERS = 16, 10_000
 
 
 class Ball(NamedTuple):
@@ -34,20 +35,65 @@ class Ball(NamedTuple):
         return np.where(is_exact, self.centre, lower), np.where(is_exact, self.centre, upper)
 
 
-def least_outputs(graph: Graph, lower: Array, upper: Array) -> Array:
-    """A lower bound on each output in each box. It is NaN for a box in which any node has no bound."""
-    balls = {graph.input: _around(lower, upper)}
+def least_outputs(graph: Graph, lower: Array, upper: Array, thorough: bool = False) -> Array:
+    """A lower bound on each output in each box. It is NaN for a box in which any node has no bound.
+
+    If `thorough`, there is one box, and errors may cancel on their way to each node where the network narrows.
+    """
+    balls, own_errors = {graph.input: _around(lower, upper)}, dict[Node, Array]()
     last_reader = {source: node for node in graph.nodes for source in node.sources}
     is_bounded = np.ones(lower.shape[1], bool)
     for node in graph.nodes:
         if node is not graph.input:
             balls[node] = _with_noise(node, _ball(node, balls, lower), balls)
+        if thorough and isinstance(node, Affine) and node.noise == SILENT:
+            own_errors[node] = _own_error(node, balls)
+            if node.size <= _NARROW < max((source.size for source in node.sources), default=0):
+                radius = np.minimum(balls[node].radius, _pulled_back(node, balls, own_errors))
+                balls[node] = balls[node]._replace(radius=radius)
         # A centre that is huge or NaN makes the next radius so too.
         is_bounded &= balls[node].radius.max(axis=0, initial=0) < HUGE
-        for source in set(node.sources):
+        for source in () if thorough else set(node.sources):
             if last_reader[source] is node:
                 del balls[source]
     return np.where(is_bounded, balls[graph.output].ends()[0], np.nan)
+
+
+def _own_error(node: Affine, balls: Mapping[Node, Ball]) -> Array:
+    """The rounding of the centre, plus that of pulling a unit weight back through the node."""
+    centres = {source: np.abs(balls[source].centre) for source in node.sources}
+    repeats = max((operator.repeats for _, operator in node.terms), default=1)
+    carried = sum(operator.absolute.forward(balls[source].radius) for source, operator in node.terms)
+    pulling = gamma(node.size * repeats + _MOST_READERS) * carried
+    return np.asarray(gamma(node.fan_in) * node.magnitude(centres, balls[node].centre) + pulling + TINY)
+
+
+def _pulled_back(target: Affine, balls: Mapping[Node, Ball], own_errors: Mapping[Node, Array]) -> Array:
+    """A radius for the target: each earlier error, times the target's derivative by it.
+
+    Deviations from the centres pass linearly through sums and through ReLUs that keep their sign. Anywhere else the
+    way back ends, and the node's whole radius counts.
+    """
+    nodes = ancestors([target])
+    if len(nodes) > _MOST_READERS:
+        return balls[target].radius
+    weights: dict[Node, Array] = {target: np.eye(target.size)}
+    total = np.zeros((target.size, 1))
+    for node in reversed(nodes):
+        if (own := weights.pop(node, None)) is None:
+            continue
+        error = balls[node].radius
+        if isinstance(node, Affine) and node in own_errors:
+            error = own_errors[node]
+            for source, operator in node.terms:
+                add_to(weights, source, operator.backward(own))
+        elif isinstance(node, Unary) and node.activation is RELU and node.noise == SILENT:
+            centre, radius = balls[node.source]
+            is_on = centre >= radius
+            error = np.where(is_on, gamma(_MOST_READERS) * radius, error)
+            add_to(weights, node.source, np.where(is_on, own, 0))
+        total += np.abs(own).T @ error
+    return np.asarray(total * (1 + gamma(sum(node.size for node in nodes))) + TINY)
 
 
 def _around(lower: Array, upper: Array) -> Ball:
@@ -72,9 +118,9 @@ def _ball(node: Node, balls: Mapping[Node, Ball], like: Array) -> Ball:
 def _affine(node: Affine, balls: Mapping[Node, Ball], like: Array) -> Ball:
     """`|fl(Wc + b) - (Wx + b)| <= |W| r + (n + 8) u (|W| |c| + |b|)`, for sums of `n` terms (Higham, 2002)."""
     centre = node.evaluate({source: balls[source].centre for source in node.sources}, like)
-    if node.copies.all():
+    if node.copies.all() and np.isfinite(node.bias).all():
         carried = [operator.absolute.forward(balls[source].radius) for source, operator in node.terms]
-        return Ball(centre, sum(carried, np.zeros_like(centre) * node.bias))
+        return Ball(centre, sum(carried, np.zeros_like(centre)))
     share, growth = (node.fan_in + 8) * _UNIT, 1 + gamma(node.fan_in)
     radius = np.broadcast_to(share * np.abs(node.bias) + TINY, centre.shape)
     for source, operator in node.terms:

@@ -14,6 +14,7 @@ from vnnkit.verifier.network.activations import STAIRCASES, Lookup
 from vnnkit.verifier.network.cone import cone_of
 from vnnkit.verifier.network.graph import SILENT, Affine, Graph, Node, Unary, ancestors
 from vnnkit.verifier.network.midpoints import least_outputs
+from vnnkit.verifier.network.operators import Gather
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import Problem, SearchContext, Subdomain, varies
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Result, combine
@@ -23,6 +24,7 @@ from vnnkit.verifier.threads import pieces, spread
 _MOST_POINTS, _MOST_BOXES = 2**17, 256
 _MOST_ENTRIES, _BATCH_ENTRIES = 20_000_000, 2_000_000
 _LARGEST_INPUT = 2.0**50
+_MOST_OFFERED = 4
 
 Search = Callable[[Problem, SearchContext], Result]
 
@@ -63,26 +65,31 @@ def _results(cells: Problem, context: SearchContext, search: Search) -> Iterator
         context.check()
         points = np.clip(np.nan_to_num((cells.lower[:, batch] + cells.upper[:, batch]) / 2), -1e30, 1e30)
         outputs = graph.evaluate(points.astype(np.float32))[graph.output]
-        solves = (outputs[..., None] <= cells.limits[:, cases[batch]]).all(axis=0).any(axis=1)
-        yield context.offer(points[:, solves][:, :4])
+        excess = (outputs[..., None] - cells.limits[:, cases[batch]]).max(axis=0, initial=-np.inf).min(axis=1)
+        best = np.argsort(excess)[:_MOST_OFFERED]
+        yield context.offer(points[:, best[excess[best] <= 0]])
 
-    def refuted(batch: slice) -> Array:
-        least = least_outputs(graph, cells.lower[:, batch], cells.upper[:, batch])
+    def refuted(batch: slice, thorough: bool = False) -> Array:
+        least = least_outputs(graph, cells.lower[:, batch], cells.upper[:, batch], thorough)
         return np.asarray((least[..., None] > cells.limits[:, cases[batch]]).any(axis=0))
 
     is_refuted = np.concatenate(spread(refuted, batches, context))
     yield Proved.by("intervals", cases[is_refuted])
-    for own, done in zip(cases, is_refuted, strict=True):
-        if not done.all():
-            yield search(cells.take(own[~done]), context)
+    for box in np.flatnonzero(~is_refuted.all(axis=1)):
+        context.check()
+        [is_done] = is_refuted[box] | refuted(slice(box, box + 1), thorough=True)
+        yield Proved.by("intervals", cases[box, is_done])
+        if not is_done.all():
+            yield search(cells.take(cases[box, ~is_done]), context)
 
 
 def _cells(problem: Problem) -> Problem | None:
     """A box for each cell, and each case in each box, numbered from 0. None if there are no cells, or too many."""
     graph, lower, upper = problem.graph, problem.lower[:, 0], problem.upper[:, 0]
     roundings, is_free = _roundings(graph), varies(lower, upper)
-    inputs = np.flatnonzero(is_free & _read(graph, ()) & ~_read(graph, roundings))
-    is_alone = not (is_free & _read(graph, roundings)).any()
+    is_used_directly = _read(graph, [graph.output], barriers=roundings)
+    inputs = np.flatnonzero(is_free & _read(graph, roundings) & ~is_used_directly)
+    is_alone = not (is_free & is_used_directly).any()
     if not len(inputs) or not (np.maximum(-lower, upper)[inputs] < _LARGEST_INPUT).all():
         return None
     if np.prod(np.ceil(upper - lower)[inputs]) > _MOST_POINTS:
@@ -111,21 +118,22 @@ def _roundings(graph: Graph) -> list[Unary]:
     return [node for node in stairs if node.noise == SILENT and all(map(copies, ancestors([node.source])))]
 
 
-def _read(graph: Graph, barriers: Collection[Node]) -> Array:
-    """Which inputs the output depends on by a path that passes none of the barriers."""
-    read = {graph.output: np.ones(graph.output.size, bool)}
+def _read(graph: Graph, targets: Collection[Node], barriers: Collection[Node] = ()) -> Array:
+    """Which inputs the targets may depend on, by a path that passes none of the barriers."""
+    read = {node: np.full(node.size, node in targets) for node in graph.nodes}
     for node in reversed(graph.nodes):
-        if node in barriers or node not in read:
+        if node in barriers or not read[node].any():
             continue
-        if isinstance(node, Affine):
-            # Zeros and ones, so that no product underflows.
-            patterns = [operator.converted(lambda weights: (weights != 0).astype(float)) for _, operator in node.terms]
-            masks = [pattern.backward(read[node][:, None].astype(float))[:, 0] != 0 for pattern in patterns]
-        else:
-            masks = [read[node]] * len(node.sources)
-        for source, mask in zip(node.sources, masks, strict=True):
-            read[source] = read.get(source, False) | mask
-    return read.get(graph.input, np.zeros(graph.input.size, bool))
+        if not isinstance(node, Affine):
+            for source in node.sources:
+                read[source] |= read[node]
+            continue
+        for source, operator in node.terms:
+            if isinstance(operator, Gather):
+                read[source][operator.index[read[node][:, None] & (operator.scale != 0)]] = True
+            else:
+                read[source][:] = True
+    return read[graph.input]
 
 
 def _representatives(lower: float, upper: float, roundings: list[Unary]) -> Array:
@@ -145,7 +153,7 @@ def _distinct(problem: Problem, inputs: Array, points: Array) -> Array | slice:
     """Where these inputs matter only through tables, one point for each combination of the tables' entries."""
     graph = problem.graph
     tables = [node for node in graph.nodes if isinstance(node, Unary) and isinstance(node.activation, Lookup)]
-    if not tables or _read(graph, tables)[inputs].any():
+    if not tables or _read(graph, [graph.output], barriers=tables)[inputs].any():
         return slice(None)
     entries = []
     for table in tables:
