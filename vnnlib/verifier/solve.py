@@ -155,9 +155,9 @@ class _Solver:
         """The problem with its limits raised by the model's typical rounding, and the largest of these rises."""
         types = [link.dtype for link in self._instance.links.values() if link.dtype.kind == "f"]
         unit = max((float(np.finfo(dtype).eps) / 2 for dtype in types), default=0.0)
-        lower, upper = problem.hull()
-        # A fixed whole number, such as a label, does not round, and disturbing it would break an equality.
-        is_exact = (lower == upper) & (lower % 1 == 0) & (np.abs(lower) * unit <= 1)
+        # No input rounds past a bound that its type holds, and whole numbers and halves are where roundings jump.
+        ends = np.hstack([problem.lower, problem.upper])
+        is_exact = ((ends % 0.5 == 0) & (np.abs(ends) * unit <= 0.5)).all(axis=1, keepdims=True)
         _, rounding = typical_rounding(problem.graph, sample_points(problem), np.where(is_exact, 0, unit))
         room = _ROUNDING_MARGIN * np.where(np.isfinite(rounding), rounding, 0).max(axis=1, keepdims=True)
         return replace(problem, limits=problem.limits + room), float(room.max(initial=0))

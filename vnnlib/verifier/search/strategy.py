@@ -15,7 +15,7 @@ from vnnkit.verifier.bounds.reduction import reduce_graph
 from vnnkit.verifier.network.graph import Node, Product, Unary
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext, Subdomain, varies
-from vnnkit.verifier.results import Found, Open, Proved, Result, combine
+from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Result, combine
 from vnnkit.verifier.search.attack import attack
 from vnnkit.verifier.search.ball_attack import attack_in_ball
 from vnnkit.verifier.search.boxes import split_boxes
@@ -52,8 +52,8 @@ def _searches(problem: Problem, context: SearchContext, refined: int | None) -> 
     if has_roundings(problem.graph):
         for box in _by_box(problem):
             yield (result := search_cells(box, context, partial(search, refined=refined)))
-            if isinstance(result, Proved):
-                problem = problem.take(~np.isin(problem.cases, result.cases))
+            if result is not NOTHING_FOUND:
+                problem = problem.take(~np.isin(problem.cases, box.cases))
         if not len(problem):
             return
     # A certificate's hints must name the neurons of the graph as it was given.
