@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vnnkit.diagnostics import Finding, VnnkitError
 from vnnkit.model.model import Model
-from vnnkit.model.nodes import NodeCall, UnsupportedError
+from vnnkit.model.nodes import MOVES, RESHAPES, NodeCall, UnsupportedError
 from vnnkit.model.walk import Refusal
 from vnnkit.verifier.lowering import (
     classical,
@@ -84,6 +84,9 @@ def _lower_node(call: NodeCall[View], build: Builder, foldings: Foldings, fusion
     if call.node.domain != "ai.onnx.ml" and not OPSETS[0] <= opset <= OPSETS[1]:
         raise UnsupportedError(f"opset {opset}")
     if not call.example.size:
+        # Other inputs may give another shape, if they say which elements to take.
+        if kind in (*MOVES, *RESHAPES, "OneHot") and any(isinstance(each, View) for each in call.operands[1:]):
+            raise UnsupportedError("a shape that depends on the inputs")
         return [call.example]
     if kind not in _UNGUARDED:
         call = replace(call, operands=[build.guarded(x) if isinstance(x, View) else x for x in call.operands])
