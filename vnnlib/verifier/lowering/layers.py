@@ -108,7 +108,7 @@ def _cells(call: Call) -> tuple[View, Array, Array]:
     positions, padding = np.full(window.padded, -1), np.zeros(window.padded, bool)
     positions[window.inner] = np.arange(math.prod(window.image)).reshape(window.image)
     padding[tuple(slice(span.stop + pad) for span, pad in zip(window.inner, after, strict=True))] = True
-    cells, padded = (np.stack([grid[tap] for tap in window.taps()], axis=-1) for grid in (positions, padding))
+    cells, padded = (np.stack([grid[tap] for tap in window.taps], axis=-1) for grid in (positions, padding))
     if (cells.max(axis=-1) < 0).any():
         raise UnsupportedError("a window that lies wholly in the padding")
     planes = call.view().reshape([*call.shape[:2], -1])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.network.graph import Affine, Graph, Node, ancestors
-from vnnkit.verifier.network.operators import Crop, Gather, fitted
+from vnnkit.verifier.network.operators import Crop, Gather, distinct, fitted
 from vnnkit.verifier.network.rounding import Array
 
 
@@ -42,7 +42,7 @@ def cone_of(graph: Graph, target: Node, elements: Array, all_inputs: bool = Fals
     for node in reversed(nodes):
         if node not in read:
             continue
-        kept[node] = own = read[node][0] if len(read[node]) == 1 else _union(read[node], node.size)
+        kept[node] = own = read[node][0] if len(read[node]) == 1 else distinct(np.concatenate(read[node]), node.size)
         if isinstance(node, Affine):
             every = ((source, operator.cropped(own)) for source, operator in node.terms)
             crops[node] = [(source, crop) for source, crop in every if len(crop.columns)]
@@ -74,13 +74,6 @@ def cone_of(graph: Graph, target: Node, elements: Array, all_inputs: bool = Fals
 def pruned(graph: Graph, outputs: Array) -> Graph:
     """The graph of these outputs, without the elements that they do not depend on. It keeps all inputs."""
     return cone_of(graph, graph.output, outputs, all_inputs=True).graph
-
-
-def _union(lists: list[Array], size: int) -> Array:
-    is_listed = np.zeros(size, bool)
-    for elements in lists:
-        is_listed[elements] = True
-    return np.flatnonzero(is_listed)
 
 
 def _narrowed(node: Node, held: Array, wanted: Array) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ import numpy as np
 
 from vnnkit.verifier.network.operators import Convert, Crop, Operator
 from vnnkit.verifier.network.rounding import Array
+
+_STRIP_CELLS = 300_000
 
 
 @dataclass(frozen=True)
@@ -34,11 +37,12 @@ class Window:
         """Where the image lies in the padded one."""
         return tuple(slice(pad, pad + size) for pad, size in zip(self.before, self.image, strict=True))
 
-    def taps(self) -> Iterator[tuple[slice, ...]]:
+    @cached_property
+    def taps(self) -> list[tuple[slice, ...]]:
         """For each cell of the kernel, the cells of the padded image that it meets."""
-        for cell in np.ndindex(self.kernel):
-            axes = zip(cell, self.strides, self.dilations, self.output, strict=True)
-            yield tuple(slice(at * d, at * d + (out - 1) * s + 1, s) for at, s, d, out in axes)
+        axes = zip(self.kernel, self.strides, self.dilations, self.output, strict=True)
+        spans = ([slice(at * d, at * d + (out - 1) * s + 1, s) for at in range(size)] for size, s, d, out in axes)
+        return list(itertools.product(*spans))
 
     def cropped(self, outputs: tuple[slice, ...]) -> tuple[Window, tuple[slice, ...]]:
         """The window that gives only this block of outputs, and the block of the image that it reads."""
@@ -72,17 +76,35 @@ class Convolution(Operator):
         planes = values.reshape(-1, *window.image, batch)
         padded = np.zeros((len(planes), *window.padded, batch), values.dtype)
         padded[:, *window.inner] = planes
-        patches = np.stack([padded[:, *tap] for tap in window.taps()], axis=1)
-        return (self.kernels @ patches.reshape(self.images, len(self.kernels), self.fan_in, -1)).reshape(-1, batch)
+        result = np.empty((self.images, *self.kernels.shape[:2], *window.output, batch), values.dtype)
+        for outputs, taps in self._strips(batch):
+            patches = np.stack([padded[:, *tap] for tap in taps], axis=1)
+            strip = result[:, :, :, outputs]
+            products = self.kernels @ patches.reshape(self.images, len(self.kernels), self.fan_in, -1)
+            strip[...] = products.reshape(strip.shape)
+        return result.reshape(-1, batch)
 
     def backward(self, weights: Array) -> Array:
         window, batch = self.window, weights.shape[1]
-        patches = self.kernels.swapaxes(1, 2) @ weights.reshape(self.images, *self.kernels.shape[:2], -1)
-        patches = patches.reshape(-1, math.prod(window.kernel), *window.output, batch)
-        padded = np.zeros((len(patches), *window.padded, batch), weights.dtype)
-        for cell, tap in enumerate(window.taps()):
-            padded[:, *tap] += patches[:, cell]
+        planes = weights.reshape(self.images, *self.kernels.shape[:2], window.output[0], -1)
+        padded = np.zeros((self.input_planes, *window.padded, batch), weights.dtype)
+        for outputs, taps in self._strips(batch):
+            patches = self.kernels.swapaxes(1, 2) @ planes[:, :, :, outputs].reshape(*planes.shape[:3], -1)
+            patches = patches.reshape(len(padded), len(taps), -1, *window.output[1:], batch)
+            for cell, tap in enumerate(taps):
+                padded[:, *tap] += patches[:, cell]
         return padded[:, *window.inner].reshape(-1, batch)
+
+    def _strips(self, batch: int) -> Iterator[tuple[slice, list[tuple[slice, ...]]]]:
+        """A few lines of the output at a time, with their taps, so that the patches stay in the processor's cache."""
+        window, stride = self.window, self.window.strides[0]
+        line = self.input_planes * len(window.taps) * math.prod(window.output[1:]) * batch
+        height = max(_STRIP_CELLS // max(line, 1), 1)
+        for start in range(0, window.output[0], height):
+            stop = min(start + height, window.output[0])
+            first, end = start * stride, (stop - 1) * stride + 1
+            taps = [(slice(tap[0].start + first, tap[0].start + end, stride), *tap[1:]) for tap in window.taps]
+            yield slice(start, stop), taps
 
     def converted(self, convert: Convert) -> Convolution:
         return replace(self, kernels=convert(self.kernels))

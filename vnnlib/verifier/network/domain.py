@@ -47,6 +47,9 @@ class Domain:
     def take(self, inputs: Array) -> "Domain":
         return Domain(self.lower[inputs], self.upper[inputs], self.ball and self.ball.take(inputs))
 
+    def middle(self) -> Array:
+        return self.lowest_point(np.zeros_like(self.lower))
+
     def least(self, weights: Array) -> Array:
         """A lower bound on `weights[:, j] @ x` for each column, up to the rounding of a sum of those products."""
         centre, radius = (self.lower + self.upper) / 2, (self.upper - self.lower) / 2

@@ -162,7 +162,7 @@ class Gather(Operator):
 
     def cropped(self, rows: Array) -> Crop:
         index, scale = self.index[rows], self.scale[rows]
-        columns = np.unique(index[scale != 0])
+        columns = distinct(index[scale != 0], self.columns)
         # An entry whose factor is zero may read any column that is kept.
         places = np.minimum(np.searchsorted(columns, index), len(columns) - 1)
         divisor = None if self.divisor is None else self.divisor[rows]
@@ -204,7 +204,7 @@ class Dense(Operator):
     def cropped(self, rows: Array) -> Crop:
         """The blocks that are used, and in all of them the rows that any one needs and the columns that those read."""
         height, width = self.matrix.shape[-2:]
-        blocks, kept_rows = np.unique(rows // height), np.unique(rows % height)
+        blocks, kept_rows = distinct(rows // height, self.blocks), distinct(rows % height, height)
         matrix = self.matrix if self.matrix.ndim == 2 else self.matrix[blocks]
         if len(kept_rows) < height:
             matrix = matrix[..., kept_rows, :]
@@ -289,6 +289,13 @@ class Selected(Operator):
         crop = self.inner.cropped(self.outputs[rows])
         operator = fitted(crop, self.outputs[rows], crop.columns)
         return Crop(operator, rows, self.inputs[crop.columns])
+
+
+def distinct(elements: Array, size: int) -> Array:
+    """`np.unique` for elements of a vector of that size, in a fraction of the time."""
+    is_listed = np.zeros(size, bool)
+    is_listed[elements] = True
+    return np.flatnonzero(is_listed)
 
 
 def _picked(values: Array, places: Array) -> Array:

@@ -92,7 +92,7 @@ class LargeSearch:
         """Each case starts with the limit that is nearest to being refuted, among those that the centre breaks."""
         graph, limits, domain = self.problem.graph, self.problem.limits, self.enclosure.domain
         outputs = self.enclosure.ranges[graph.output]
-        centre = graph.evaluate(domain.lowest_point(np.zeros_like(domain.lower)))[graph.output]
+        centre = graph.evaluate(domain.middle())[graph.output]
         nearness = (outputs.lower - limits) / (outputs.upper - outputs.lower + 1e-30) + np.where(centre > limits, 2, 0)
         shares = np.zeros(limits.shape)
         shares[nearness.argmax(axis=0), np.arange(len(self.problem))] = 1
