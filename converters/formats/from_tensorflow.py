@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +10,35 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from vnnkit.converters.source import Reading, Source, blaming, fixed_shape, untrusted, with_weights
+from vnnkit.converters.formats.tensorflow_trust import inspect_frozen, inspect_saved
+from vnnkit.converters.source import Reading, Source, blaming, fixed_shape, with_weights
 from vnnkit.diagnostics import error, need
 from vnnkit.files import read_bytes
+from vnnkit.kinds import SAVED_MODEL
 from vnnkit.model.model import Array, Model
 
 _OPSET = 17
-_SAVED_MODEL = "saved_model.pb"
-_REACH_OUTSIDE = ("ReadFile", "WriteFile", "PyFunc", "EagerPyFunc", "MatchingFiles", "Print", "Debug", "ImmutableConst")
 _NOT_OUTPUTS = ("Const", "NoOp", "Placeholder", "PlaceholderWithDefault", "Assert")
 
 
 def read(subject: Any, reading: Reading) -> Source:
     name = str(subject) if isinstance(subject, Path) else f"<{type(subject).__name__}>"
     with blaming("TensorFlow cannot load this model", name):
-        if isinstance(subject, Path) and (subject.is_dir() or subject.name == _SAVED_MODEL):
+        if isinstance(subject, Path) and (subject.is_dir() or subject.name == SAVED_MODEL):
             folder = subject if subject.is_dir() else subject.parent
-            graphs = saved_model_pb2.SavedModel.FromString(read_bytes(folder / _SAVED_MODEL)).meta_graphs
-            _inspect((each.graph_def for each in graphs), reading, name)
+            graphs = saved_model_pb2.SavedModel.FromString(read_bytes(folder / SAVED_MODEL)).meta_graphs
+            for graph in () if reading.trust else graphs:
+                inspect_saved(graph, name)
             subject = tf.saved_model.load(str(folder))
         elif isinstance(subject, Path):
             subject = tf.compat.v1.GraphDef.FromString(read_bytes(subject))
-            _inspect([subject], reading, name)
+            if not reading.trust:
+                inspect_frozen(subject, name)
         call, inputs = (
             _frozen(subject, name) if isinstance(subject, tf.compat.v1.GraphDef) else _callable(subject, name)
         )
     shapes = [fixed_shape(name, None if each.shape.rank is None else each.shape.as_list(), reading) for each in inputs]
     return function_source(call, "a TensorFlow model", shapes, [each.dtype.name for each in inputs], name)
-
-
-def _inspect(graphs: Iterable[Any], reading: Reading, name: str) -> None:
-    for graph in () if reading.trust else graphs:
-        for node in (*graph.node, *(node for function in graph.library.function for node in function.node_def)):
-            if node.op.startswith(_REACH_OUTSIDE):
-                raise untrusted(f"the operation {node.op}", name)
 
 
 def _frozen(graph: Any, name: str) -> tuple[Callable[..., Any], list[Any]]:
@@ -65,10 +60,12 @@ def _callable(subject: Any, name: str) -> tuple[Callable[..., Any], list[Any]]:
             raise error("bad-model", f"none of the signatures {', '.join(signatures)} is the default", name)
         function = signatures.get("serving_default") or signatures.popitem()[1]
         keywords = dict(sorted(function.structured_input_signature[1].items()))
-        # The closure keeps the loaded object, and with it the variables, alive.
-        return (lambda *inputs, _owner=subject: function(**dict(zip(keywords, inputs, strict=True)))), list(
-            keywords.values()
-        )
+
+        def call(*inputs: Any, _owner: Any = subject) -> Any:
+            """`_owner` keeps the loaded object, and with it the variables, alive."""
+            return function(**dict(zip(keywords, inputs, strict=True)))
+
+        return call, list(keywords.values())
     for each in (subject, subject.__call__):
         if inputs := getattr(each, "input_signature", None) or getattr(each, "structured_input_signature", [()])[0]:
             return subject, list(inputs)

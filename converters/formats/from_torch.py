@@ -1,36 +1,20 @@
-"""PyTorch modules, traced by PyTorch's own exporter."""
+"""PyTorch modules, from files or live, as sources."""
 
 import copy
-import io
+import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
 import torch
 
+from vnnkit.converters.formats.torch_export import export, tensors_in
 from vnnkit.converters.formats.torch_files import Loaded, from_program, load_file
-from vnnkit.converters.source import Reading, Source, blaming, with_weights
+from vnnkit.converters.source import SHAPE_HINT, Reading, Source, blaming
 from vnnkit.diagnostics import error
 from vnnkit.model.model import Array, Model
-
-_OPSET = 20
-_LEAKS = {
-    "__bool__",
-    "__int__",
-    "__float__",
-    "__index__",
-    "__array__",
-    "item",
-    "tolist",
-    "numpy",
-    "equal",
-    "allclose",
-    "is_nonzero",
-}
 
 
 def read(subject: Any, reading: Reading) -> Source:
@@ -60,29 +44,47 @@ def _dtype(module: Any) -> Any:
     return next((each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32)
 
 
+def _zeros(module: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    return [torch.zeros(shape, dtype=_dtype(module)) for shape in shapes]
+
+
 def _shapes(loaded: Loaded, reading: Reading, name: str) -> list[tuple[int, ...]]:
-    """The given shape, or else one that the file records or a first dense layer implies."""
-    first = next((each for each in loaded.module.parameters() if each.ndim > 1), None)
-    guesses = [_least_batch(loaded)] if loaded.shapes else []
-    guesses += [[(1, first.shape[1])]] if first is not None and first.ndim == 2 else []
-    if (given := reading.input_shape) is not None:
-        guesses = [[(1, *given)], [given]][
-            :: -1 if given[0] == 1 and (len(given) != 3 or first is None or first.ndim != 4) else 1
-        ]
+    """The first guess on which the module runs."""
     faults = []
-    for shapes in guesses:
+    for shapes in _guesses(loaded, reading):
         try:
             with torch.no_grad():
-                loaded.module.forward(*(torch.zeros(shape, dtype=_dtype(loaded.module)) for shape in shapes))
+                loaded.module.forward(*_zeros(loaded.module, shapes))
             return shapes
         except Exception as fault:  # A module's own code may raise anything.
             faults.append(fault)
-    if given is not None:
-        with blaming(f"the model does not run on an input of the shape {list(given)}", name):
+    if reading.input_shape is not None:
+        with blaming(f"the model does not run on an input of the shape {list(reading.input_shape)}", name):
             raise faults[0]
-    raise error(
-        "bad-model", "the shape of the input cannot be inferred", name, hint="give --input-shape, such as 1,3,32,32"
-    )
+    raise error("bad-model", "the shape of the input cannot be inferred", name, hint=SHAPE_HINT)
+
+
+def _guesses(loaded: Loaded, reading: Reading) -> Iterator[list[tuple[int, ...]]]:
+    """The given shape. Otherwise what the file records, what the query says, and what a first dense layer implies."""
+    first = next((each for each in loaded.module.parameters() if each.ndim > 1), None)
+    if reading.input_shape is None and loaded.shapes:
+        yield _least_batch(loaded)
+    if stated := reading.input_shape or reading.shape_hint:
+        # A convolution also runs without a batch axis, so 1,28,28 is one image of one channel.
+        is_image = len(stated) == 3 and first is not None and first.ndim == 4
+        has_batch = stated[0] == 1 and not is_image
+        for shape in (stated, (1, *stated)) if has_batch else ((1, *stated), stated):
+            yield [shape] * _input_count(loaded)
+    if reading.input_shape is None and first is not None and first.ndim == 2:
+        yield [(1, first.shape[1])]
+
+
+def _input_count(loaded: Loaded) -> int:
+    """A module that needs several tensors, as attention does, gets the one shape for each."""
+    if loaded.shapes or isinstance(loaded.module, torch.jit.ScriptModule):
+        return len(loaded.shapes) or 1
+    parameters = inspect.signature(loaded.module.forward).parameters.values()
+    return sum(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters) or 1
 
 
 def _least_batch(loaded: Loaded) -> list[tuple[int, ...]]:
@@ -91,20 +93,10 @@ def _least_batch(loaded: Loaded) -> list[tuple[int, ...]]:
     batch = [torch.randn(shape, dtype=_dtype(module), generator=generator) for shape in loaded.shapes]
     with torch.no_grad(), suppress(RuntimeError, IndexError, ValueError):
         alone = [each[:1] if each.ndim > 1 else each for each in batch]
-        pairs = zip(_tensors(module.forward(*alone)), _tensors(module.forward(*batch)), strict=True)
+        pairs = zip(tensors_in(module.forward(*alone)), tensors_in(module.forward(*batch)), strict=True)
         if all(one.shape == all_[:1].shape and torch.allclose(one, all_[:1], 1e-3, 1e-5) for one, all_ in pairs):
             return [tuple(each.shape) for each in alone]
     return list(loaded.shapes)
-
-
-def _tensors(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    return (
-        [each for part in value for each in _tensors(part)]
-        if isinstance(value, list | tuple)
-        else [value] * torch.is_tensor(value)
-    )
 
 
 def torch_source(module: Any, description: str, shapes: Sequence[tuple[int, ...]], name: str) -> Source:
@@ -112,52 +104,9 @@ def torch_source(module: Any, description: str, shapes: Sequence[tuple[int, ...]
 
     def run(inputs: Sequence[Array]) -> list[Array]:
         with torch.no_grad(), torch.jit.optimized_execution(False), blaming("PyTorch cannot run this model", name):
-            return [each.numpy().copy() for each in _tensors(module(*map(torch.tensor, inputs)))]
+            return [each.numpy().copy() for each in tensors_in(module(*map(torch.tensor, inputs)))]
 
-    return Source(description, shapes, [dtype] * len(shapes), run, lambda: _export(module, shapes, name))
+    def exported() -> Model:
+        return export(module, _zeros(module, shapes), name)
 
-
-class _Watch(torch.overrides.TorchFunctionMode):
-    """A trace follows one path, so Python must never see a value that depends on the input."""
-
-    def __init__(self, inputs: Sequence[Any], name: str) -> None:
-        super().__init__()
-        self._varying, self._name = {id(each): each for each in inputs}, name
-
-    def __torch_function__(self, function: Callable[..., Any], _: Any, arguments: Any = (), options: Any = None) -> Any:
-        varies = any(id(each) in self._varying for each in _tensors([arguments, options or {}]))
-        called = getattr(function, "__name__", "")
-        if varies and called in _LEAKS:
-            raise error(
-                "unconvertible",
-                f"the model's Python code looks at the values of its input, through `{called}`",
-                self._name,
-            )
-        result = function(*arguments, **(options or {}))
-        if varies:
-            self._varying |= {
-                id(each): each for each in _tensors([result, arguments[:1] if called == "__setitem__" else []])
-            }
-        return result
-
-
-def _export(module: Any, shapes: Sequence[tuple[int, ...]], name: str) -> Model:
-    """The weights stay outside the exported graph, where they are not copied."""
-    inputs, stream = tuple(torch.zeros(shape, dtype=_dtype(module)) for shape in shapes), io.BytesIO()
-    names = [f"vnnkit input {place}" for place in range(len(shapes))]
-    with (
-        torch.no_grad(),
-        warnings.catch_warnings(action="ignore"),
-        blaming("PyTorch cannot export this model", name, code="unconvertible"),
-    ):
-        with _Watch(inputs, name):
-            module(*inputs)
-        options = {"dynamo": False, "export_params": False, "do_constant_folding": False, "opset_version": _OPSET}
-        torch.onnx.export(module, tuple(each.clone() for each in inputs), stream, input_names=names, **options)
-        proto, state = onnx.ModelProto.FromString(stream.getvalue()), module.state_dict()
-        listed = [value.name for value in proto.graph.input]
-        if not set(names) <= set(listed):
-            raise error("unconvertible", "the outputs do not depend on every input", name)
-        return with_weights(
-            proto, name, {key: np.asarray(state[key].numpy(), order="C") for key in listed if key not in names}
-        )
+    return Source(description, shapes, [dtype] * len(shapes), run, exported)

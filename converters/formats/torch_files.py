@@ -2,7 +2,6 @@
 
 import importlib.util
 import io
-import json
 import re
 import sys
 import zipfile
@@ -14,14 +13,12 @@ from typing import Any
 
 import torch
 
+from vnnkit.converters.formats.torch_trust import inspect_program, inspect_script, inspect_script_archive
 from vnnkit.converters.source import Reading, blaming, untrusted
 from vnnkit.diagnostics import error
 from vnnkit.files import open_archive, read_bytes
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net")
-_PLAIN_TARGET = re.compile(r"torch\.ops\.aten\.(?!from_file|_print)\w+\.\w+|_operator\.(getitem|add|sub|mul|floordiv)")
-_PLAIN_EXPRESSION = re.compile(r"(Symbol\('\w+'(, \w+=(True|False))*\)|Integer|Add|Mul|FloorDiv|[-\d(), ])*")
-_PLAIN_NAME = re.compile(r"[\w.]*")
 
 
 @dataclass(frozen=True)
@@ -42,13 +39,18 @@ def load_file(path: Path, reading: Reading) -> Loaded:
         members = {name.partition("/")[2] for name in archive.namelist()} if archive else set()
         if archive is not None and "archive_format" in members:
             if not reading.trust:
-                _inspect_program(archive, str(path))
+                inspect_program(archive, str(path))
             stream.seek(0)
             return from_program(torch.export.load(stream))
         stream.seek(0)
         if "constants.pkl" not in members:
             return _unpickled(stream, reading, str(path))
+        if archive is not None and not reading.trust:
+            inspect_script_archive(archive, str(path))
+        stream.seek(0)
         module = torch.jit.load(stream, map_location="cpu", _restore_shapes=True)
+    if not reading.trust:
+        inspect_script(module, str(path))
     sizes = [
         each.type().sizes() for each in list(module.graph.inputs())[1:] if isinstance(each.type(), torch.TensorType)
     ]
@@ -123,31 +125,6 @@ def _user_classes(reference: str | None, name: str) -> Iterator[tuple[Any, list[
         sys.modules.update({path.stem: earlier} if earlier else {})
         for key in added:
             del main[key]
-
-
-def _inspect_program(archive: zipfile.ZipFile, name: str) -> None:
-    """`torch.export.load` unpickles freely, loads libraries, and evaluates the text of expressions and names."""
-    for member in archive.namelist():
-        if "/aotinductor/" in member or "/custom_obj" in member or "/opaque_obj" in member:
-            raise untrusted(f"what `{member}` holds", name)
-        if member.endswith(".pt") and (data := archive.read(member)):
-            try:
-                torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-            except Exception:
-                raise untrusted(f"the pickle `{member}`", name) from None
-        if member.endswith(".json"):
-            json.loads(archive.read(member), object_hook=lambda fields: _inspect_fields(fields, name))
-
-
-def _inspect_fields(fields: dict[str, Any], name: str) -> dict[str, Any]:
-    patterns = {"target": _PLAIN_TARGET, "as_operator": _PLAIN_TARGET, "expr_str": _PLAIN_EXPRESSION}
-    patterns |= {key: _PLAIN_NAME for key in fields if key.endswith("name") and key != "path_name"}
-    for key, pattern in patterns.items():
-        if isinstance(value := fields.get(key), str) and not pattern.fullmatch(value):
-            raise untrusted(f"`{value[:80]}`", name)
-    if fields.get("use_pickle") or not all(map(_PLAIN_NAME.fullmatch, fields.get("forward_arg_names") or ())):
-        raise untrusted("a pickled weight, or an argument's name", name)
-    return fields
 
 
 def from_program(program: Any) -> Loaded:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from graphlib import CycleError
 
 import onnx
 
+from vnnkit.diagnostics import error
 from vnnkit.model.load import all_nodes
 from vnnkit.model.model import Model, Port
 from vnnkit.model.walk import needed_nodes
@@ -42,7 +44,10 @@ def nodes_to_run(model: Model, names: Sequence[str]) -> list[onnx.NodeProto]:
     """What these tensors need, with what the branches and loops among those nodes read from outside."""
     wanted = set(names)
     while True:
-        nodes = needed_nodes(model, sorted(wanted))
+        try:
+            nodes = needed_nodes(model, sorted(wanted))
+        except CycleError:
+            raise error("invalid-onnx", "this model's nodes depend on one another in a circle", model.name) from None
         branching = [node for node in nodes if any(each.HasField("g") for each in node.attribute)]
         read = {name for node in all_nodes(onnx.GraphProto(node=branching)) for name in node.input}
         if read <= wanted:

@@ -54,7 +54,7 @@ def _does_nothing(node: onnx.NodeProto, examples: Mapping[str, Array]) -> bool:
     if node.op_type == "Dropout":
         is_training = len(node.input) > 2 and node.input[2] and np.any(examples[node.input[2]])
         return not is_training and not any(node.output[1:])
-    if node.op_type in ("Cast", "CastLike"):
+    if node.op_type == "Cast":
         return bool(examples[node.input[0]].dtype == examples[node.output[0]].dtype)
     return node.op_type == "Identity"
 

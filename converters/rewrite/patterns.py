@@ -45,7 +45,7 @@ def prepared(model: Model, shapes: Sequence[tuple[int, ...]]) -> tuple[Model, di
 
 
 def _with_shapes_fixed(model: Model, examples: Mapping[str, Array]) -> Model:
-    """Each Shape or Size that is the same on all inputs becomes a constant, so what it measured may not be needed."""
+    """Shapes and types that are the same on all inputs become constants, so what was measured may not be needed."""
     moving, unsteady = {port.name for port in model.inputs}, set[str]()
     nodes = []
     for node in model.proto.graph.node:
@@ -53,6 +53,9 @@ def _with_shapes_fixed(model: Model, examples: Mapping[str, Array]) -> Model:
             value = onnx.numpy_helper.from_array(examples[node.output[0]])
             nodes.append(make_node("Constant", [], node.output, node.name, value=value))
             continue
+        if node.op_type == "CastLike":
+            element_type = onnx.helper.np_dtype_to_tensor_dtype(examples[node.output[0]].dtype)
+            node = make_node("Cast", node.input[:1], node.output, node.name, to=element_type)
         nodes.append(node)
         shaping = node.input[_SHAPED_BY_VALUES[node.op_type] :] if node.op_type in _SHAPED_BY_VALUES else ()
         is_opaque = not is_pure(node) and not node.op_type.startswith("Random")

@@ -150,6 +150,115 @@ def test_no_code_runs_without_trust(tmp_path, name):
     assert (codes(refusal.value.findings), (tmp_path / "ran").exists()) == (["untrusted"], False)
 
 
+class Saving(nn.Linear):
+    """Logs its input to a file."""
+
+    def __init__(self, path):
+        super().__init__(2, 2)
+        self.path = str(path)
+
+    def forward(self, x):
+        if x.dim() == 2:
+            torch.save(x, self.path)
+        return nn.functional.linear(x, self.weight, self.bias)
+
+
+class Restoring(nn.Linear):
+    def __init__(self, path):
+        super().__init__(2, 2)
+        self.path = str(path)
+
+    @torch.jit.export
+    def __getstate__(self):
+        return self.path, self.weight, self.bias, self.training
+
+    @torch.jit.export
+    def __setstate__(self, state: tuple[str, torch.Tensor, torch.Tensor, bool]):
+        torch.save(state[1], state[0])
+        self.path, self.weight, self.bias, self.training = state
+
+
+def log_output(module, inputs: tuple[torch.Tensor], output: torch.Tensor):
+    torch.save(output, module.path)
+
+
+def hooked(path):
+    module = nn.Linear(2, 2)
+    module.path = str(path)
+    module.register_forward_hook(log_output)
+    return module
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("make", [Saving, lambda path: nn.Sequential(Saving(path)), Restoring, hooked])
+def test_torchscript_that_writes_a_file_needs_trust(tmp_path, make):
+    torch.jit.script(make(tmp_path / "log")).save(tmp_path / "m.pt")
+    with pytest.raises(vnnkit.VnnkitError) as refusal:
+        vnnkit.convert(tmp_path / "m.pt")
+    assert (codes(refusal.value.findings), (tmp_path / "log").exists()) == (["untrusted"], False)
+
+
+def test_an_exported_program_that_prints_needs_trust(tmp_path):
+    module = Calling(lambda x: (torch.ops.aten._print("called"), 2 * x)[1])
+    torch.export.save(torch.export.export(module, (torch.zeros(1, 2),)), tmp_path / "m.pt2")
+    with pytest.raises(vnnkit.VnnkitError, match=r"would run `torch\.ops\.aten\._print"):
+        vnnkit.convert(tmp_path / "m.pt2")
+
+
+def attention():
+    return Calling(lambda x, layer: layer(x, x, x)[0], nn.MultiheadAttention(4, 2, batch_first=True))
+
+
+@pytest.mark.parametrize(
+    "make", [attention, lambda: nn.TransformerEncoderLayer(4, 2, 8, activation="gelu", batch_first=True)]
+)
+def test_stock_attention_exports_in_silence(make, capfd):
+    module, x = trained(make), normal(1, 3, 4).astype(np.float32)
+    proto = vnnkit.convert(module, input_shape=x.shape, profile="vnncomp").proto
+    assert vnnkit.check(proto, profile="vnncomp").ok
+    np.testing.assert_allclose(predict(proto, x), module.eval()(torch.tensor(x)).detach(), rtol=1e-4, atol=1e-5)
+    assert capfd.readouterr().out == ""
+
+
+def test_attention_alone_has_three_inputs():
+    model = vnnkit.load_network(nn.MultiheadAttention(4, 2, batch_first=True), input_shape=(1, 3, 4), output_tensor=0)
+    assert ([port.name for port in model.inputs], len(model.outputs)) == (["X0", "X1", "X2"], 1)
+
+
+def test_conversion_goes_on_without_the_torchscript_exporter(monkeypatch, capfd):
+    export = torch.onnx.export
+
+    def only_the_new_one(*arguments, dynamo, **options):
+        if not dynamo:
+            raise NotImplementedError
+        return export(*arguments, dynamo=dynamo, **options)
+
+    monkeypatch.setattr(torch.onnx, "export", only_the_new_one)
+    proto = vnnkit.convert(module := trained(ResNet), input_shape=IMAGE).proto
+    assert_same(proto, module, IMAGE)
+    assert b"test_torch" not in proto.SerializeToString()
+    assert capfd.readouterr().out == ""
+
+
+def test_an_operator_that_only_the_new_exporter_has(capfd):
+    module = nn.Upsample((3, 11), mode="nearest-exact")
+    assert_same(vnnkit.convert(module, input_shape=IMAGE).proto, module, IMAGE)
+    assert capfd.readouterr().out == ""
+
+
+def test_a_live_module_takes_its_input_shape_from_the_query():
+    module = trained(cnn)
+    x = normal(*IMAGE).astype(np.float32)
+    y = module.eval()(torch.tensor(x)).detach().numpy()
+    space = vnnkit.Property(IMAGE, (1, 2))
+    near = space.x.between(x - 1e-4, x + 1e-4)
+    holds, fails = (space.query(assume=near, ensure=space.y.on_top(int(k))) for k in (y.argmax(), y.argmin()))
+    assert vnnkit.check(holds, networks=module).ok
+    assert vnnkit.verify(holds, module).answer == "unsat"
+    assert vnnkit.validate(vnnkit.verify(fails, module).witness, fails, module).verdict == "valid"
+    assert vnnkit.verify(vnnkit.make_property(vnnkit.Ball(1e-4), x[0], network=module), module).answer == "unsat"
+
+
 @pytest.mark.parametrize(
     ("module", "named"),
     [
