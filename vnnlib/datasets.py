@@ -33,15 +33,15 @@ def read_pair(path: PathLike, part: Part) -> tuple[Array, Array] | None:
     """The samples and their labels, or None if the file is of neither kind."""
     if plain_name(path).suffix.lower() == ".npz":
         return _npz(path, part)
-    if _is_idx(path):
+    if is_idx(path):
         images, labels = _idx_files(Path(path), part)
-        return _idx(images), _idx(labels)
+        return read_idx(images), read_idx(labels)
     return None
 
 
 def data_files(path: PathLike, part: Part) -> tuple[Path, ...]:
     """The files that a data set of any kind is read from."""
-    return _idx_files(Path(path), part) if _is_idx(path) else (Path(path),)
+    return _idx_files(Path(path), part) if is_idx(path) else (Path(path),)
 
 
 def _npz(path: PathLike, part: Part) -> tuple[Array, Array]:
@@ -56,7 +56,7 @@ def _npz(path: PathLike, part: Part) -> tuple[Array, Array]:
         raise error("unreadable", f"this is not an .npz file of numbers: {fault}", path) from None
 
 
-def _is_idx(path: PathLike) -> bool:
+def is_idx(path: PathLike) -> bool:
     name = plain_name(path)
     if Path(path).is_dir():
         return True
@@ -75,7 +75,7 @@ def _idx_files(path: Path, part: Part) -> tuple[Path, Path]:
     return path, labels
 
 
-def _idx(path: Path) -> Array:
+def read_idx(path: Path) -> Array:
     """Two zero bytes, a code for the type, the number of axes, each axis's size, and then the values."""
     data = read_bytes(path)
     if len(data) < 4 or data[:2] != b"\0\0" or data[2] not in _IDX_TYPES or len(data) < (start := 4 + 4 * data[3]):

@@ -81,7 +81,7 @@ def _reshape(call: TorchCall) -> list[Any] | None:
     return [nn.Flatten(), *[nn.Unflatten(1, call.shape[1:])] * (len(call.shape) > 2)]
 
 
-_LAYERS: dict[str, Callable[[TorchCall], list[Any] | None]] = {
+LAYERS: dict[str, Callable[[TorchCall], list[Any] | None]] = {
     **dict.fromkeys(["Gemm", "MatMul"], _linear),
     **dict.fromkeys(["AveragePool", "Conv", "MaxPool"], _windowed),
     **dict.fromkeys(["Flatten", "Reshape"], _reshape),
@@ -147,8 +147,8 @@ def _add(call: TorchCall, graph: Any, root: Any) -> Any:
         return value
     if (
         not isinstance(value, np.ndarray)
-        and node.op_type in _LAYERS
-        and (layers := _LAYERS[node.op_type](call)) is not None
+        and node.op_type in LAYERS
+        and (layers := LAYERS[node.op_type](call)) is not None
     ):
         for number, layer in enumerate(layers):
             root.add_module(name := f"{node.name}_{number}", layer)

@@ -68,6 +68,7 @@ def _add_train(parser: options.Parser) -> None:
         metavar="COLUMN",
         help="by name or number (default: the column named label, class or target, or else the last)",
     )
+    parser.add_argument("--labels", metavar="FILE", help="the targets, where DATA has only the inputs")
     parser.add_argument("--checkpoint", metavar="FILE", help="written after each epoch, and resumed if it exists")
     parser.add_argument("--plot", metavar="FILE", help="a .png, .svg or .pdf of the losses")
     parser.add_argument(
@@ -132,9 +133,9 @@ def train(arguments: Arguments) -> int:
     recipe = Recipe(**{field.name: getattr(arguments, field.name) for field in fields(Recipe)})
     if arguments.plot:
         check_plot(arguments.plot)
-        inputs = training_inputs(arguments.data, arguments.network, arguments.properties or ())
+        inputs = training_inputs(arguments.data, arguments.network, arguments.properties or (), arguments.labels)
         check_targets(arguments.output, arguments.checkpoint, arguments.plot, inputs=inputs)
-    settings = options.given(arguments, "targets", "checkpoint", "properties", "budget", "safe_region")
+    settings = options.given(arguments, "labels", "targets", "checkpoint", "properties", "budget", "safe_region")
     with output.progress_bar("training") as progress:
         done = train(
             arguments.data,
@@ -159,6 +160,12 @@ def train(arguments: Arguments) -> int:
         if done.classes:
             output.say(f"its outputs stand for {', '.join(done.classes)}")
         output.say(f"test {done.score}" + (f"; without the properties, {done.plain.score}" if done.plain else ""))
+        if done.is_unchanged:
+            output.say("no epoch did better than the given model, so its weights were kept")
+        elif done.before is not None and done.score.is_worse_than(done.before):
+            output.say(f"that is worse than the given model, which had {done.before}")
+        elif done.before is not None:
+            output.say(f"the given model had {done.before}")
         output.say(f"under onnxruntime, its largest difference from the trained module is {done.error:.3g}")
         for name, verdict in done.verdicts.items():
             output.say(f"{name}: {'proved' if verdict == 'unsat' else f'not proved ({verdict})'}")

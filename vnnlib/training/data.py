@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vnnkit.datasets import read_pair
+from vnnkit.datasets import is_idx, read_idx, read_pair
 from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.files import PathLike
 from vnnkit.query.tree import Array
@@ -36,14 +36,17 @@ class Data:
         return error("bad-argument", f"in sample {sample}: {message}", self.name)
 
 
-def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1) -> Data:
+def load_data(source: DataLike, targets: Sequence[str] = (), width: int = 1, labels: PathLike | None = None) -> Data:
     """In a table, `targets` names or numbers the columns to learn.
 
     By default that is the column named `label`, `class` or `target`, or else those after the first `width`.
+    With `labels`, the targets are in that file, and the source has only inputs.
     """
     name = "<data>" if isinstance(source, tuple) else str(source)
     if isinstance(source, tuple):
         inputs, wanted = (finite_numbers(np.asarray(each), name) for each in source)
+    elif labels is not None:
+        inputs, wanted = (read_idx(each) if is_idx(each) else read_numbers(each).values for each in (source, labels))
     elif pair := read_pair(source, "train"):
         inputs, wanted = pair
     else:

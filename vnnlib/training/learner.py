@@ -2,196 +2,303 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import torch
 from torch import nn
 
-from vnnkit import spec
-from vnnkit.conformance.models.convert import Conversion, convert_model
+from vnnkit.conformance.models.convert import convert_model
+from vnnkit.converters.convert import target_format
 from vnnkit.converters.formats.to_torch import to_module
-from vnnkit.diagnostics import error, past_limit
-from vnnkit.files import PathLike
+from vnnkit.diagnostics import error
+from vnnkit.files import PathLike, write_bytes
 from vnnkit.model.model import Model
 from vnnkit.training.data import Data
 from vnnkit.training.recipe import Recipe, Score
+from vnnkit.training.scaling import ScaledGraph
+from vnnkit.training.starts import batched, dense_layers, sample_shape
+from vnnkit.training.units import AS_GIVEN, Units
 
 _EVALUATED_CELLS = 2_000_000
-# With more features than this, such as pixels, one scale serves all: a rarely lit pixel must not be blown up.
-_FEW_FEATURES = 100
+_COMPARED_SAMPLES, _MEASURED_CELLS = 64, 2_000_000
+# A network knows something of the data if its loss is below this share of the best constant's.
+_KNOWING = 0.8
 
+# Inputs, and their targets or classes.
 Split = tuple[Any, Any]
 
 
-class Learner:
-    """`module` works on standardised data. Its parameters are views of `weights`, so that a step is one operation."""
+class Export(NamedTuple):
+    """`error` is the largest difference between the model under onnxruntime and the trained module."""
 
-    def __init__(self, start: Sequence[int] | Model, data: Data, recipe: Recipe) -> None:
+    proto: onnx.ModelProto
+    error: float
+
+
+class Given(NamedTuple):
+    """The weights of the model that training started from, and what they score."""
+
+    weights: Any
+    validation: Score
+    test: Score
+
+
+class Learner(ABC):
+    """The parameters of `module` are views of `weights`, so that a step is one operation.
+
+    The splits and the loss are in standardised units, where the recipe asks for that.
+    """
+
+    given: Given | None = None
+
+    def __init__(self, module: Any, shape: tuple[int, ...], outputs: int, data: Data, recipe: Recipe) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.module, self.shape, outputs = _start(start)
-        self.module.to(self.device)
-        self.dtype = next((each.dtype for each in self.module.parameters()), None)
-        if self.dtype is None:
-            raise error("bad-argument", "this network has no weights to train")
+        self.module, self.shape = module.to(self.device), shape
+        self.dtype = next(module.parameters()).dtype
         self.is_classifier = _is_classification(data, outputs, recipe.task)
-        self._gives_probabilities = isinstance(start, Model) and start.proto.graph.node[-1].op_type == "Softmax"
-        if data.inputs[0].size != math.prod(self.shape) or (
-            data.inputs[0].squeeze().ndim > 1
-            and len(self.shape) > 1
-            and data.inputs[0].squeeze().shape != tuple(s for s in self.shape if s > 1)
-        ):
-            raise error(
-                "bad-argument",
-                f"a sample has the shape {list(data.inputs.shape[1:])}, but the network takes {list(self.shape)}",
-            )
-        self._split(data, recipe, recipe.standardise and not isinstance(start, Model))
-        self.weights = nn.Parameter(nn.utils.parameters_to_vector(self.module.parameters()).detach())
-        self.weights.grad, at = torch.zeros_like(self.weights), 0
-        for parameter in self.module.parameters():
-            span, at = slice(at, at + parameter.numel()), at + parameter.numel()
-            parameter.data, parameter.grad = (
-                each[span].view_as(parameter) for each in (self.weights.data, self.weights.grad)
-            )
+        _check_samples(data, shape)
+        self._split(data, recipe)
+        self.weights = nn.Parameter(nn.utils.parameters_to_vector(module.parameters()).detach())
+        self.weights.grad, start = torch.zeros_like(self.weights), 0
+        for parameter in module.parameters():
+            span = slice(start, start + parameter.numel())
+            parameter.data = self.weights.data[span].view_as(parameter)
+            parameter.grad = self.weights.grad[span].view_as(parameter)
+            start = span.stop
+
+    @abstractmethod
+    def _standardises(self, recipe: Recipe) -> tuple[bool, bool]:
+        """Whether the splits have standardised inputs, and targets."""
+
+    @abstractmethod
+    def export(self, target: PathLike | None = None) -> Export:
+        """The network in the data's own units, checked against the module under onnxruntime."""
+
+    @property
+    def multiplications(self) -> int:
+        """For one sample, roughly."""
+        return int(self.weights.numel())
+
+    @contextmanager
+    def dropping(self, seed: int) -> Iterator[None]:
+        """Within this, Dropout acts."""
+        yield
+
+    def outputs(self, inputs: Any) -> Any:
+        """For inputs as in a split: a row for each, in the units of its targets."""
+        return self.module(inputs).reshape(len(inputs), -1)
+
+    def _logits(self, outputs: Any) -> Any:
+        return outputs
 
     def tensor(self, values: Any) -> Any:
         return torch.tensor(np.asarray(values), dtype=self.dtype, device=self.device)
 
-    def _split(self, data: Data, recipe: Recipe, standardise: bool) -> None:
+    def _split(self, data: Data, recipe: Recipe) -> None:
         order = np.random.default_rng(recipe.seed).permutation(len(data.inputs))
         tested = math.ceil(recipe.test * len(order))
-        parts = np.split(order, [tested, tested + math.ceil(recipe.validation * (len(order) - tested))])
-        if not len(parts[2]):
+        test, validation, training = np.split(
+            order, [tested, tested + math.ceil(recipe.validation * (len(order) - tested))]
+        )
+        if not len(training):
             raise error("bad-argument", f"{len(order)} samples leave none to train on")
-        inputs, targets = data.inputs.reshape(len(order), -1), data.targets
-        self._input_units = self._units(inputs[parts[2]], standardise)
-        self._output_units = self._units(np.zeros((1, 1)) if self.is_classifier else targets[parts[2]], standardise)
+        inputs, (scales_inputs, scales_targets) = data.inputs.reshape(len(order), -1), self._standardises(recipe)
+        input_units = Units.of(inputs[training]) if scales_inputs else AS_GIVEN
+        self.target_units = Units.of(data.targets[training]) if scales_targets and not self.is_classifier else AS_GIVEN
+        self._mean, self._scale, self._shift, self._stretch = map(self.tensor, (*input_units, *self.target_units))
 
         def split(rows: Any) -> Split:
-            x, y = (
-                (self.tensor(a[rows]) - mean) / scale
-                for a, (mean, scale) in ((inputs, self._input_units), (targets, self._output_units))
-            )
-            labels = y.argmax(dim=1) if y.shape[1] > 1 else y[:, 0].long()
-            return x.reshape(-1, *self.shape), labels if self.is_classifier else y
+            x = ((self.tensor(inputs[rows]) - self._mean) / self._scale).reshape(-1, *self.shape)
+            y = (self.tensor(data.targets[rows]) - self._shift) / self._stretch
+            if not self.is_classifier:
+                return x, y
+            return x, y.argmax(dim=1) if y.shape[1] > 1 else y[:, 0].long()
 
-        self.training = split(parts[2])
-        self.validation = split(parts[1]) if len(parts[1]) else self.training
-        self.test = split(parts[0]) if len(parts[0]) else self.validation
-
-    def _units(self, values: Any, standardise: bool) -> tuple[Any, Any]:
-        if not standardise:
-            return self.tensor([0.0]), self.tensor([1.0])
-        scale = values.std(axis=0 if values.shape[1] <= _FEW_FEATURES else None, dtype=np.float64)
-        return self.tensor(values.mean(axis=0, dtype=np.float64)), self.tensor(
-            np.atleast_1d(np.where(scale > 0, scale, 1))
-        )
+        self.training = split(training)
+        self.validation = split(validation) if len(validation) else self.training
+        self.test = split(test) if len(test) else self.validation
 
     def predict(self, inputs: Any) -> Any:
         """From flat inputs to flat outputs, both in the data's own units."""
-        (mean, scale), (shift, stretch) = self._input_units, self._output_units
-        return (
-            self.module(((inputs - mean) / scale).reshape(-1, *self.shape)).reshape(len(inputs), -1) * stretch + shift
-        )
+        standardised = ((inputs - self._mean) / self._scale).reshape(-1, *self.shape)
+        return self.outputs(standardised) * self._stretch + self._shift
 
     def spread(self) -> Any:
         """Of each output, over some of the data."""
-        outputs = self.module(self.training[0][:4096]).reshape(len(self.training[0][:4096]), -1) * self._output_units[1]
+        outputs = self.outputs(self.training[0][:4096]) * self._stretch
         return outputs.std(dim=0, correction=0).clamp_min(1e-6)
 
     def loss(self, inputs: Any, targets: Any) -> Any:
-        outputs = self.module(inputs)
-        outputs = outputs if outputs.ndim == 2 else outputs.reshape(len(inputs), -1)
-        if not self.is_classifier:
-            return nn.functional.mse_loss(outputs, targets)
-        return nn.functional.cross_entropy(
-            outputs.clamp_min(1e-30).log() if self._gives_probabilities else outputs, targets
-        )
+        if self.is_classifier:
+            return nn.functional.cross_entropy(self._logits(self.outputs(inputs)), targets)
+        return nn.functional.mse_loss(self.outputs(inputs), targets)
 
     def score(self, split: Split) -> Score:
         size, total, right = max(_EVALUATED_CELLS // max(math.prod(self.shape), 64), 1), 0.0, 0
         with torch.no_grad():
             for inputs, targets in zip(*(each.split(size) for each in split), strict=True):
-                outputs = self.module(inputs).reshape(len(inputs), -1)
+                outputs = self.outputs(inputs)
                 if self.is_classifier:
-                    total += float(self.loss(inputs, targets)) * len(inputs)
+                    total += float(nn.functional.cross_entropy(self._logits(outputs), targets)) * len(inputs)
                     right += int((outputs.argmax(dim=1) == targets).sum())
                 else:
-                    total += float(((outputs - targets) * self._output_units[1]).square().mean(dim=1).sum())
+                    total += float(((outputs - targets) * self._stretch).square().mean(dim=1).sum())
         return Score(total / len(split[0]), right / len(split[0]) if self.is_classifier else None)
 
     @property
     def loss_unit(self) -> float:
         """Of `loss`, in the data's own units; on average, if outputs differ in scale."""
-        return float(self._output_units[1].square().mean())
+        return float(self._stretch.square().mean())
 
-    def export(self, target: PathLike | None = None) -> Conversion:
-        """The module in the data's own units, checked against itself under onnxruntime."""
+    @property
+    def is_unchanged(self) -> bool:
+        return self.given is not None and torch.equal(self.weights.data, self.given.weights)
+
+    def _note_given(self) -> Given:
+        return Given(self.weights.detach().clone(), self.score(self.validation), self.score(self.test))
+
+
+class DenseLearner(Learner):
+    """New ReLU layers. They learn on standardised data, and the units are folded into the first and last afterwards."""
+
+    def __init__(self, sizes: Sequence[int], data: Data, recipe: Recipe) -> None:
+        super().__init__(dense_layers(sizes), (sizes[0],), sizes[-1], data, recipe)
+
+    def _standardises(self, recipe: Recipe) -> tuple[bool, bool]:
+        return recipe.standardise, recipe.standardise
+
+    def export(self, target: PathLike | None = None) -> Export:
         module = copy.deepcopy(self.module).cpu()
-        (mean, scale), (shift, stretch) = (
-            [each.cpu().double() for each in units] for units in (self._input_units, self._output_units)
-        )
+        mean, scale, shift, stretch = (e.cpu().double() for e in (self._mean, self._scale, self._shift, self._stretch))
         with torch.no_grad():
-            if (mean != 0).any() or (scale != 1).any():
-                module[0].bias -= module[0].weight.double() @ (mean / scale)
-                module[0].weight /= scale
-            if (shift != 0).any() or (stretch != 1).any():
-                module[-1].bias.copy_(module[-1].bias * stretch + shift)
-                module[-1].weight *= stretch[:, None]
-            samples = self.test[0][:64].flatten(1) * self._input_units[1] + self._input_units[0]
-            trained, folded = (
-                self.predict(samples).cpu(),
-                module(samples.cpu().reshape(-1, *self.shape)).reshape(len(samples), -1),
-            )
-        if (
-            not (trained - folded).abs().max()
-            <= 1e-3 * trained.std(dim=0, correction=0).max() + 1e-5 * trained.abs().max()
-        ):
-            message = (
-                "in the data's own units, float32 cannot hold this network; centre the columns that are far from zero"
-            )
-            raise error("not-equivalent", message)
-        return convert_model(module, target, input_shape=(1, *self.shape))
+            module[0].bias -= module[0].weight.double() @ (mean / scale)
+            module[0].weight /= scale
+            module[-1].bias.copy_(module[-1].bias * stretch + shift)
+            module[-1].weight *= stretch[:, None]
+            samples = self.test[0][:_COMPARED_SAMPLES] * self._scale + self._mean
+            _compare(self.predict(samples).cpu().numpy(), module(samples.cpu()).numpy())
+        converted = convert_model(module, target, input_shape=(1, *self.shape))
+        return Export(converted.proto, converted.comparison.error)
 
 
-def _start(start: Sequence[int] | Model) -> tuple[Any, tuple[int, ...], int]:
-    """The module, the shape of a sample, and the number of outputs."""
-    if isinstance(start, Model):
-        first, last = start.only_ports()
-        module, shape = to_module(start), first.least_shape[1:] or first.least_shape
+class _ModelLearner(Learner):
+    """A given model, which takes the data's own units."""
+
+    def __init__(self, model: Model, module: Any, data: Data, recipe: Recipe) -> None:
+        first, last = model.only_ports()
+        if not list(module.parameters()):
+            raise error("bad-argument", "this network has no weights to train")
+        [writer] = [node for node in model.proto.graph.node if last.name in node.output]
+        self._gives_probabilities = writer.op_type == "Softmax"
+        outputs = model.predict(np.zeros(first.least_shape)).size
+        super().__init__(batched(module, first), sample_shape(first), outputs, data, recipe)
+
+    def _logits(self, outputs: Any) -> Any:
+        return outputs.clamp_min(1e-30).log() if self._gives_probabilities else outputs
+
+
+class GraphLearner(_ModelLearner):
+    """Only the numbers in the model's weights change."""
+
+    def __init__(self, graph: ScaledGraph, data: Data, recipe: Recipe) -> None:
+        self._graph = graph
+        super().__init__(graph.model, graph, data, recipe)
+        with torch.no_grad():
+            if recipe.standardise:
+                graph.standardise(self._sampled, self.target_units)
+            self.given = self._note_given()
+            if not self.given.validation.loss < _KNOWING * self._constant_loss():
+                graph.start_afresh()
+
+    def _standardises(self, recipe: Recipe) -> tuple[bool, bool]:
+        return False, recipe.standardise
+
+    def initial_weights(self) -> list[Any]:
+        return [torch.tensor(self._graph.examples[name]) for name in self._graph.names]
+
+    def _sampled(self, name: str) -> Any:
+        """A tensor's values on some of the data, a sample a row."""
+        graph = self._graph
+        count = max(_MEASURED_CELLS // sum(graph.examples[step.call.node.output[0]].size for step in graph.steps), 64)
+        one = torch.vmap(lambda sample: graph.tensors(sample.reshape(graph.input.least_shape))[name].ravel())
+        return one(self.training[0][:count])
+
+    def _constant_loss(self) -> float:
+        """Of the best guess that does not look at the inputs."""
+        targets = self.validation[1]
+        if not self.is_classifier:
+            return float((targets * self._stretch).var(dim=0, correction=0).mean())
+        shares = torch.bincount(targets) / len(targets)
+        return float(-torch.xlogy(shares, shares).sum())
+
+    @property
+    def multiplications(self) -> int:
+        return self._graph.multiplications
+
+    @contextmanager
+    def dropping(self, seed: int) -> Iterator[None]:
+        torch.manual_seed(seed)
+        self._graph.train()
         try:
-            with torch.no_grad():
-                pair = torch.from_numpy(np.random.default_rng(0).standard_normal((2, *shape)).astype(first.dtype))
-                together, alone = (
-                    module.forward(pair).reshape(2, -1),
-                    torch.stack([module.forward(each[None]).ravel() for each in pair]),
-                )
-            batches = torch.allclose(together, alone, 1e-3, 1e-4)
-        except RuntimeError:
-            batches = False
-        return module if batches else _OneByOne(module, first.least_shape), shape, math.prod(last.least_shape)
-    if len(start) < 2 or min(start) < 1:
-        raise error("bad-argument", "layer sizes are two or more positive numbers, from the inputs to the outputs")
-    if sum(before * after for before, after in pairwise(start)) > spec.limit("weights"):
-        raise past_limit("weights")
-    layers = [layer for sizes in pairwise(start) for layer in (nn.Linear(*sizes), nn.ReLU())]
-    return nn.Sequential(*layers[:-1]).eval(), (start[0],), start[-1]
+            yield
+        finally:
+            self._graph.eval()
+
+    def outputs(self, inputs: Any) -> Any:
+        return (super().outputs(inputs) - self._shift) / self._stretch
+
+    def export(self, target: PathLike | None = None) -> Export:
+        graph = self._graph
+        model = Model(graph.model.proto if self.is_unchanged else graph.proto(), graph.model.name)
+        samples = self.test[0][:_COMPARED_SAMPLES]
+        # On a GPU, convolutions otherwise round to TF32.
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
+            trained = self.module(samples).reshape(len(samples), -1).cpu().numpy()
+        difference = _compare(trained, np.stack([model.predict(each).ravel() for each in samples.cpu().numpy()]))
+        if target is not None and target_format(target).name == "onnx":
+            write_bytes(target, model.proto.SerializeToString())
+        elif target is not None:
+            convert_model(model, target)
+        return Export(model.proto, difference)
 
 
-class _OneByOne(nn.Module):
-    """For a model whose first axis is not a batch."""
+class LayersLearner(_ModelLearner):
+    """A model rewritten into layers of `torch.nn`, as a checkpoint of format 1 holds its weights."""
 
-    def __init__(self, inner: Any, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self.inner, self._shape = inner, shape
+    def __init__(self, model: Model, data: Data, recipe: Recipe) -> None:
+        super().__init__(model, to_module(model), data, recipe)
+        self.given = self._note_given()
 
-    def forward(self, inputs: Any) -> Any:
-        def one(sample: Any) -> Any:
-            return self.inner(sample.reshape(self._shape))
+    def _standardises(self, recipe: Recipe) -> tuple[bool, bool]:
+        return False, False
 
-        return one(inputs) if torch.jit.is_tracing() or len(inputs) == 1 else torch.vmap(one)(inputs)
+    def export(self, target: PathLike | None = None) -> Export:
+        converted = convert_model(copy.deepcopy(self.module).cpu(), target, input_shape=(1, *self.shape))
+        return Export(converted.proto, converted.comparison.error)
+
+
+def _compare(trained: Any, written: Any) -> float:
+    """The largest difference. Raises if that is more than rounding explains."""
+    difference = float(np.abs(trained - written).max())
+    rounding = max(1e-5, 8 * float(np.finfo(written.dtype).eps)) * np.abs(trained).max()
+    if not difference <= 1e-3 * trained.std(axis=0).max() + rounding:
+        message = f"in the data's own units, {written.dtype} cannot hold this network"
+        raise error("not-equivalent", f"{message}; centre the columns that are far from zero")
+    return difference
+
+
+def _check_samples(data: Data, shape: tuple[int, ...]) -> None:
+    """Flat samples fit any shape, and a flat input any sample. Other axes are never moved."""
+    given = data.inputs[0].squeeze().shape
+    are_moved = len(given) > 1 and len(shape) > 1 and given != tuple(size for size in shape if size > 1)
+    if math.prod(given) != math.prod(shape) or are_moved:
+        message = f"a sample has the shape {list(data.inputs.shape[1:])}, but the network takes {list(shape)}"
+        raise error("bad-argument", message)
 
 
 def _is_classification(data: Data, outputs: int, task: str) -> bool:

@@ -1,6 +1,7 @@
 """Training on, against counterexamples, until the verifier proves the properties."""
 
 import itertools
+import math
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -79,7 +80,8 @@ class _Threat:
         self.points = self._worst(torch.cat([points, climbers.detach(), self._inside(witnesses)]), 2 * _KEPT)
 
 
-def _threats(query: Query, learner: Learner, spread: Any) -> list[_Threat]:
+def violations(query: Query) -> list[Alternative]:
+    """The ways to violate the property. Raises unless training can push the network away from each."""
     form = query.linear_form()
     alternatives = [form[index] for index in np.flatnonzero(~form.boxes.empty()[form.box_of]).tolist()]
     plain = len(query.tensors) == 2 and query.tensors[1].role is Role.OUTPUT and len(alternatives) <= _MOST_ALTERNATIVES
@@ -88,16 +90,16 @@ def _threats(query: Query, learner: Learner, spread: Any) -> list[_Threat]:
     ):
         message = f"training needs one network, bounded inputs, and at most {_MOST_ALTERNATIVES} conditions on outputs"
         raise error("unsupported", message, query.source.name)
-    return [_Threat(each, learner, spread) for each in alternatives]
+    return alternatives
 
 
 def prove(learner: Learner, queries: Mapping[str, Query], seconds: float, progress: Progress) -> dict[str, str]:
     """The verdicts on the network as it is left: all `unsat`, unless time ran out."""
-    if learner.shape[0] <= 16:
+    if math.prod(learner.shape) <= 16:
         compile_search(lambda message: progress(0, len(queries), message))
     with torch.no_grad():
         spread = learner.spread()
-    threats = {name: _threats(query, learner, spread) for name, query in queries.items()}
+    threats = {name: [_Threat(each, learner, spread) for each in violations(query)] for name, query in queries.items()}
     deadline, margin = time.monotonic() + seconds, _MARGIN
     optimiser = torch.optim.Adam([learner.weights], fused=True)
     for turn in itertools.count():
@@ -109,7 +111,8 @@ def prove(learner: Learner, queries: Mapping[str, Query], seconds: float, progre
             break
         for name, verdict in verdicts.items():
             found = [verdict.witness.values[queries[name].tensors[0].name].ravel()] if isinstance(verdict, Sat) else []
-            margin *= 2 if verdict.answer in ("unknown", "timed-out") else 1
+            if verdict.answer in ("unknown", "timed-out"):
+                margin *= 2
             for threat in threats[name]:
                 threat.search(learner.tensor(np.reshape(found, (-1, queries[name].input_count))))
         optimiser.param_groups[0]["lr"] = max(_FIRST_RATE * _SLOWING**turn, _LAST_RATE)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from vnnkit.diagnostics import error
@@ -23,7 +24,7 @@ class Recipe:
 
     The rate is multiplied by `decay` after `patience` epochs without a better validation loss or, on the step
     schedule, every `patience` epochs. Training ends after `early_stop` such epochs, unless that is 0.
-    `standardise` centres and scales the data for a new network, and folds that into its first and last layers.
+    `standardise` trains on centred and scaled data; the network still takes and gives the data's own units.
     """
 
     task: str = "auto"
@@ -44,12 +45,17 @@ class Recipe:
 
     def __post_init__(self) -> None:
         valid = {name: getattr(self, name) in choices for name, choices in CHOICES.items()}
-        valid |= {name: getattr(self, name) >= 1 for name in ("epochs", "batch", "patience")}
+        counts = {"epochs": 1, "batch": 1, "patience": 1, "early_stop": 0, "seed": 0}
+        valid |= {name: _is_count(getattr(self, name), least) for name, least in counts.items()}
         valid |= {name: 0 <= getattr(self, name) < 1 for name in ("momentum", "validation", "test")}
-        valid |= {name: 0 <= getattr(self, name) < 2**63 for name in ("weight_decay", "early_stop", "seed")}
+        valid |= {"weight_decay": 0 <= self.weight_decay < math.inf}
         valid |= {"rate": 0 < self.rate < math.inf, "decay": 0 < self.decay < 1}
         for name in (name for name in valid if not valid[name]):
             raise error("bad-argument", f"`{name}` cannot be {getattr(self, name)}")
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and least <= int(value) < 2**63
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,11 @@ class Score:
     loss: float
     accuracy: float | None = None
 
+    def is_worse_than(self, other: "Score") -> bool:
+        if self.accuracy is None or other.accuracy is None:
+            return self.loss > other.loss
+        return self.accuracy < other.accuracy
+
     def __str__(self) -> str:
         return f"mean squared error {self.loss:.4g}" if self.accuracy is None else f"accuracy {self.accuracy:.2%}"
 
@@ -67,6 +78,7 @@ class Score:
 class Training:
     """`score` is on the test split or, without one, on the data that there is.
 
+    From a given model, `before` is that model's score, and `is_unchanged` says that no epoch did better.
     With properties, `verdicts` has the verifier's answer to each, and `plain` is the training before they came in.
     Where the targets were words, `classes` has the word for each output. Where the data was a table, `target_columns`
     names or numbers the columns that were learnt.
@@ -80,13 +92,16 @@ class Training:
     plain: "Training | None" = None
     classes: Sequence[str] = ()
     target_columns: Sequence[str] = ()
+    before: Score | None = None
+    is_unchanged: bool = False
 
     @property
     def ok(self) -> bool:
         return all(verdict == "unsat" for verdict in self.verdicts.values())
 
     def to_json(self) -> dict[str, Any]:
-        scores = {"test": asdict(self.score), "unconstrained": self.plain and asdict(self.plain.score)}
+        scores: dict[str, Any] = {"test": asdict(self.score), "unconstrained": self.plain and asdict(self.plain.score)}
+        scores |= {"before": self.before and asdict(self.before), "unchanged": self.is_unchanged}
         details = {"losses": self.losses, "export_error": self.error, "classes": list(self.classes)}
         details["target_columns"] = list(self.target_columns)
         return {"ok": self.ok, **scores, **details, "verdicts": self.verdicts}
