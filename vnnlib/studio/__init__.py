@@ -1,1 +1,1 @@
-"""The local page. `design`, `claim` and `session` hold its state, and the other modules draw it."""
+"""The local page. `document` is all that is edited, `session` has its history and jobs, and `views` draw it."""

@@ -8,15 +8,18 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from nicegui import app as nicegui_app
 from nicegui import ui
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse
 
 from vnnkit.diagnostics import error
-from vnnkit.studio.page import build_page
+from vnnkit.studio.document.document import Document
+from vnnkit.studio.opening import read_file
 from vnnkit.studio.session import Session
-from vnnkit.studio.widgets import discard_uploads
+from vnnkit.studio.tab import Tab
+from vnnkit.studio.views.page import build_page
 
 _HOST = "127.0.0.1"
 
@@ -54,28 +57,33 @@ class Guard:
 
 def serve(model: str | None, query: str | None, port: int, browser: bool, announce: Callable[[str], None]) -> None:
     """Until Ctrl-C. A port of 0 stands for any free one."""
-    session, token = Session(), secrets.token_urlsafe(24)
+    document = Document()
     for path in filter(None, (model, query)):
-        session.open(path)
+        document = read_file(path).into(document)
     try:
         listener = socket.create_server((_HOST, port))
     except (OSError, OverflowError) as fault:
         raise error("bad-argument", f"cannot listen on the port {port}: {fault}") from None
+    session, token = Session(document), secrets.token_urlsafe(24)
+    latest = Tab(session)
+
+    def open_tab() -> None:
+        """A page that is reloaded looks where the last one did."""
+        nonlocal latest
+        latest = Tab(session, like=latest)
+        build_page(latest)
+
     port, app = listener.getsockname()[1], FastAPI(openapi_url=None)
     ui.run_with(
-        app,
-        root=lambda: build_page(session),
-        title="vnnkit studio",
-        favicon="🛡️",
-        show_welcome_message=False,
-        reconnect_timeout=30,
+        app, root=open_tab, title="vnnkit studio", favicon="🛡️", show_welcome_message=False, reconnect_timeout=30
     )
+    # A server that is terminated shuts the app down, but never returns.
+    nicegui_app.on_shutdown(session.close)
     announce(address := f"http://{_HOST}:{port}/?token={token}")
     if browser:
         webbrowser.open(address)
+    configuration = uvicorn.Config(Guard(app, port, token), log_level="error", timeout_graceful_shutdown=1)
     try:
-        uvicorn.Server(uvicorn.Config(Guard(app, port, token), log_level="error", timeout_graceful_shutdown=1)).run(
-            [listener]
-        )
+        uvicorn.Server(configuration).run([listener])
     finally:
-        discard_uploads()
+        session.close()

@@ -1,187 +1,137 @@
-"""All that the page shows. It lives in the server, so a reload loses nothing."""
+"""The document with its history, and the jobs on it. It lives in the server, so a reload loses nothing.
 
-import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
+Only the page's thread changes a session. A job gets a revision of the document, and its result is filed under that
+revision, so no result can be shown beside another network or property than its own.
+"""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
-from vnnkit.conformance.benchmarks.benchmark import INDEX, Row, format_index
-from vnnkit.conformance.checks.models import check_fit
-from vnnkit.conformance.models.convert import convert_model
-from vnnkit.conformance.translate import convert_query
-from vnnkit.converters.formats import onnx_file
-from vnnkit.converters.formats.registry import format_of
-from vnnkit.diagnostics import Finding, SourceText, VnnkitError, error
-from vnnkit.files import new_file, new_folder, plain_name, read_source, write_text
-from vnnkit.kinds import kind_of
-from vnnkit.model.model import load_model
-from vnnkit.query.analysis.lints import lints
-from vnnkit.query.printer import format_query
-from vnnkit.query.query import Query
-from vnnkit.query.reading.read import inspect_source
-from vnnkit.studio.claim import Claim
-from vnnkit.studio.design import Design
+from vnnkit.diagnostics import error
+from vnnkit.studio.document.document import Document
+from vnnkit.studio.settings import CLASS, DEFAULTS, ROW, SAMPLE
+from vnnkit.studio.workers import Failure, Task, Worker
 
-KINDS = {"onnx": "ONNX, with the property", "pytorch": "PyTorch", "benchmark": "A benchmark folder"}
 _MOST_UNDONE = 200
+_MOST_KEPT_CHARACTERS = 200_000_000
+_PAUSE_SECONDS = 1.0
 
 
-class CancelledError(Exception):
-    pass
+class JobKind(StrEnum):
+    OPEN = "Opening"
+    SAVE = "Saving"
+    REWRITE = "Rewriting"
+    TRAIN = "Training"
+    VERIFY = "Verifying"
+    REACH = "Computing the reachable set"
+    RADIUS = "Searching for the largest safe radius"
+
+
+@dataclass(frozen=True)
+class Job:
+    """`finish` is called with the job and its outcome, unless it is cancelled."""
+
+    kind: JobKind
+    document: Document
+    worker: Worker
+    finish: Callable[["Job", Any], None]
 
 
 @dataclass(frozen=True, eq=False)
-class State:
-    """`text` is the one query that every editor of the property reads and writes."""
+class LateResult:
+    """A job ended after the document had changed. `accept` takes its network after all, if it made one."""
 
-    design: Design
-    text: str = ""
-    name: str = "network"
-
-    @cached_property
-    def _inspection(self) -> tuple[Query | None, list[Finding]]:
-        query, findings, _ = (
-            inspect_source(SourceText("the property", self.text.encode())) if self.text.strip() else (None, [], None)
-        )
-        if query is not None and self.design.examples:
-            query, more = check_fit(query, {"": self.design.model}, None)
-            return query, findings + more
-        return query, findings + list(lints(query) if query else ())
-
-    @property
-    def findings(self) -> list[Finding]:
-        return self._inspection[1]
-
-    @property
-    def query(self) -> Query:
-        if (query := self._inspection[0]) is None:
-            raise VnnkitError(*self.findings) if self.findings else error("empty", "there is no property yet")
-        return query
-
-    @cached_property
-    def claim(self) -> Claim | None:
-        query, (inputs, outputs) = self._inspection[0], self.design.sizes
-        if not self.text.strip():
-            return Claim.blank(inputs, outputs) if outputs else None
-        claim = Claim.of(query) if query else None
-        # A claim on inputs alone follows the network as its outputs change.
-        return replace(claim, outputs=outputs) if claim and outputs and not claim.ensured else claim
-
-
-@dataclass
-class Job:
-    title: str
-    remark: str = ""
-    share: float | None = None
-    cancelled: threading.Event = field(default_factory=threading.Event)
-
-    def report(self, done: int, total: int, remark: str) -> None:
-        if self.cancelled.is_set():
-            raise CancelledError
-        self.share, self.remark = done / total, remark
+    text: str
+    accept: Callable[[], None] | None = None
 
 
 class Session:
-    """`results` has what each kind of job last gave, and the state that it was about. `forms` has what is typed."""
+    """`settings` has what is typed into the forms of the jobs, by label."""
 
-    def __init__(self) -> None:
-        self._history, self._at = [State(Design.blank())], 0
-        self.selected: str | None = None
-        self.job: Job | None = None
-        self.results: dict[str, tuple[State, Any]] = {}
-        self.forms: dict[str, Any] = {}
-        self.notices: list[tuple[bool, str]] = []
+    def __init__(self, document: Document) -> None:
+        self._history, self._at = [document], 0
+        self._last_edit: tuple[object, float] = (None, 0.0)
+        self._results: dict[tuple[JobKind, int], object] = {}
+        self._idle: Worker | None = None
+        self.scratch = tempfile.TemporaryDirectory(prefix="vnnkit-studio-", ignore_cleanup_errors=True)
+        self.settings = dict(DEFAULTS)
+        self.jobs: dict[JobKind, Job] = {}
+        self.late: list[LateResult] = []
 
     @property
-    def state(self) -> State:
+    def document(self) -> Document:
         return self._history[self._at]
 
-    def change(self, **fields: Any) -> None:
-        self._history = [*self._history[: self._at + 1][-_MOST_UNDONE:], replace(self.state, **fields)]
-        self._at = len(self._history) - 1
+    def commit(self, document: Document, typist: object = None) -> None:
+        """Keystrokes of one `typist` without a pause are undone together."""
+        if document is self.document:
+            return
+        (last, then), now = self._last_edit, time.monotonic()
+        goes_on = typist is not None and typist is last and now < then + _PAUSE_SECONDS
+        history = [*self._history[: self._at if goes_on else self._at + 1][-_MOST_UNDONE:], document]
+        while len(history) > 2 and sum(map(len, {each.text for each in history})) > _MOST_KEPT_CHARACTERS:
+            del history[0]
+        self._history, self._at, self._last_edit = history, len(history) - 1, (typist, now)
+        revisions = {each.revision for each in history}
+        self._results = {key: result for key, result in self._results.items() if key[1] in revisions}
 
     def can_step(self, step: int) -> bool:
         return 0 <= self._at + step < len(self._history)
 
     def step(self, step: int) -> None:
-        self._at += step * self.can_step(step)
+        """Undo for -1, and redo for 1."""
+        if self.can_step(step):
+            self._at += step
+            self._last_edit = (None, 0.0)
 
-    def claim(self, claim: Claim) -> None:
-        self.change(text=convert_query(claim.query(), to="1.0").text)
+    def set(self, label: str, text: str) -> None:
+        """A class that was typed for one sample does not pass to the next."""
+        if label in (SAMPLE, ROW) and text != self.settings[label]:
+            self.settings[CLASS] = ""
+        self.settings[label] = text
 
-    def negate(self) -> None:
-        self.change(text=convert_query(self.state.query, safe_region=True).text)
+    def result(self, kind: JobKind) -> Any:
+        """What this kind of job gave on the present revision, or None."""
+        return self._results.get((kind, self.document.revision))
 
-    def attempt(self, action: Callable[[], object]) -> None:
-        """A refusal becomes a notice."""
-        try:
-            action()
-        except VnnkitError as fault:
-            first = fault.findings[0]
-            self.notices.append(
-                (
-                    False,
-                    first.message + f" ({first.node})" * bool(first.node) + f". Hint: {first.hint}" * bool(first.hint),
-                )
-            )
-        except CancelledError:
-            self.notices.append((True, "Cancelled."))
+    def keep(self, kind: JobKind, document: Document, result: object) -> None:
+        self._results[kind, document.revision] = result
 
-    def start(self, title: str, work: Callable[[Job], object]) -> None:
-        """One job at a time, off the page's thread."""
-        if self.job is not None:
-            self.notices.append((False, f"{self.job.title} is still running."))
-            return
-        self.job = job = Job(title)
+    def keep_outcome(self, job: Job, outcome: object) -> None:
+        self.keep(job.kind, job.document, outcome)
+        if job.document is not self.document:
+            said = f"failed. {outcome.reason}" if isinstance(outcome, Failure) else "ended."
+            self.late.append(LateResult(f"{job.kind} {said} That was about an earlier version of your work."))
 
-        def run() -> None:
-            try:
-                self.attempt(lambda: work(job))
-            except Exception as fault:  # The page must say something, whatever has failed.
-                self.notices.append((False, f"{title} failed: {fault!r}"))
-            finally:
-                self.job = None
+    def start(self, kind: JobKind, task: Task, finish: Callable[[Job, Any], None] | None = None) -> None:
+        """One job of each kind runs at a time."""
+        if kind in self.jobs:
+            raise error("bad-argument", f"{kind} is still running. Wait for it, or cancel it")
+        worker = self._idle if self._idle is not None and self._idle.is_alive else Worker(self.scratch.name)
+        self._idle = None
+        worker.start(task)
+        self.jobs[kind] = Job(kind, self.document, worker, finish or self.keep_outcome)
 
-        threading.Thread(target=run, daemon=True).start()
+    def cancel(self, kind: JobKind) -> None:
+        if (job := self.jobs.pop(kind, None)) is not None:
+            job.worker.kill()
 
-    def open(self, path: str | Path, input_shape: Sequence[int] | None = None) -> None:
-        """A property, or a model of any format. No file is trusted with code."""
-        if not Path(path).is_dir() and kind_of(path) == "query":
-            self.change(text=read_source(path).text.decode(errors="replace"))
-            return
-        as_it_is = format_of(path).name == "onnx" and not input_shape
-        model = load_model(path) if as_it_is else convert_model(path, input_shape=input_shape).model
-        self.change(design=Design.of(model), name=plain_name(path).stem)
-        self.selected = None
+    def collect(self) -> None:
+        """Take in the outcomes of the jobs that have ended. One worker is kept, with its libraries loaded."""
+        for job in [job for job in self.jobs.values() if job.worker.outcome is not None]:
+            del self.jobs[job.kind]
+            if self._idle is not None:
+                self._idle.kill()
+            self._idle = job.worker
+            job.finish(job, job.worker.outcome)
 
-    def rewrite_all(self) -> None:
-        self.change(design=Design.of(convert_model(self.state.design.model).model))
-
-    def save(self, kind: str, stem: str, version: str, replace_files: bool = False) -> list[Path]:
-        """Under `stem`, with the suffix of each format."""
-        state, base = self.state, Path(stem.strip() or self.state.name).expanduser()
-        model, base = state.design.model, base.with_suffix("") if base.suffix in (".onnx", ".pt", ".vnnlib") else base
-        wanted = kind == "benchmark" or (kind == "onnx" and bool(state.text.strip()))
-        text = wanted and format_query(convert_query(state.query, to=version, networks=model).query)
-        if kind == "benchmark":
-            with new_folder(base) as folder:
-                with new_file(folder / "onnx" / "network.onnx") as partial:
-                    onnx_file.write(model, partial, ".onnx")
-                write_text(folder / "vnnlib" / "property.vnnlib", text or "")
-                write_text(folder / INDEX, format_index([Row((("", "onnx/network.onnx"),), "vnnlib/property.vnnlib")]))
-            return [base]
-        paths = [
-            Path(f"{base}{suffix}") for suffix in ([".pt"] if kind == "pytorch" else [".onnx", ".vnnlib"][: 1 + wanted])
-        ]
-        for path in (path for path in paths if path.exists() and not replace_files):
-            raise error("unwritable", f"{path} exists; choose another name, or allow replacing it")
-        if kind == "pytorch":
-            convert_model(model, paths[0])
-            return paths
-        with new_file(paths[0]) as partial:
-            onnx_file.write(model, partial, ".onnx")
-            if text:
-                write_text(paths[1], text)
-        return paths
+    def close(self) -> None:
+        for kind in list(self.jobs):
+            self.cancel(kind)
+        if self._idle is not None:
+            self._idle.kill()
+        self.scratch.cleanup()

@@ -1,0 +1,226 @@
+"""What the jobs do, in a worker. Each takes a document, and gives plain values that the page can draw."""
+
+import base64
+import io
+import math
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vnnkit.diagnostics import error
+from vnnkit.plots import image_shape, plot_losses, plot_reach, plot_witness
+from vnnkit.query.analysis.region import plain_hull
+from vnnkit.query.printer import element_names
+from vnnkit.query.tree import Array, Role
+from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.document import Document
+from vnnkit.studio.messages import describe
+from vnnkit.studio.saving import Contents
+from vnnkit.studio.workers import Progress, Report
+from vnnkit.training.recipe import Recipe, Score
+from vnnkit.training.train import train
+from vnnkit.verifier.stars.reach import ReachableSet, reach
+from vnnkit.verifier.verdict import Sat, Unsat
+from vnnkit.verifier.verify import verify
+from vnnkit.witness.formats import format_assignment
+from vnnkit.witness.judge import CheckedWitness
+
+MOST_ROWS = 40
+_MOST_AXES = 2000
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table, or its first rows of `count`, or else a picture."""
+
+    title: str
+    headings: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    count: int = 0
+    picture: str | None = None
+
+
+def _listing(title: str, headings: Sequence[str], names: Sequence[str], *columns: Any) -> Listing:
+    rows = zip(names[:MOST_ROWS], *columns, strict=False)
+    return Listing(title, headings, [[name, *(f"{each:.7g}" for each in row)] for name, *row in rows], len(names))
+
+
+def _picture(draw: Callable[[Any], None]) -> str:
+    draw(stream := io.BytesIO())
+    return f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
+
+
+def quietly(function: Callable[[], object], report: Report) -> object:
+    """A task from a function that reports no progress."""
+    return function()
+
+
+@dataclass(frozen=True)
+class ShownWitness:
+    """`winner` says which class won."""
+
+    checked: CheckedWitness
+    listings: Sequence[Listing]
+    winner: str | None
+
+    @property
+    def text(self) -> str:
+        """As a file that `validate` reads."""
+        return f"sat\n{format_assignment(self.checked.query, self.checked.values)}"
+
+
+@dataclass(frozen=True)
+class ShownVerdict:
+    answer: str
+    meaning: str
+    seconds: float
+    warnings: Sequence[str]
+    witness: ShownWitness | None
+
+
+def verify_document(document: Document, method: str, seconds: float, report: Report) -> ShownVerdict:
+    model = document.design.model
+    verdict = verify(document.query, model, method=method, timeout=seconds, progress=lambda t: report(Progress(t)))
+    witness = _shown_witness(verdict.witness, document) if isinstance(verdict, Sat) else None
+    warnings = list(map(describe, verdict.warnings))
+    return ShownVerdict(verdict.answer, verdict.meaning, verdict.seconds, warnings, witness)
+
+
+def _shown_witness(witness: CheckedWitness, document: Document) -> ShownWitness:
+    query, hull, listings, winner = witness.query, plain_hull(witness.query), [], None
+    for tensor in query.tensors:
+        values, names = witness.values[tensor.name].ravel(), element_names(tensor, query.generation)
+        title = f"{tensor.role} {tensor.name}"
+        if tensor.role is not Role.INPUT or hull is None:
+            listings.append(_listing(title, ["Variable", "Value"], names, values))
+            continue
+        lower, upper = (side[tensor.span] for side in hull)
+        if not (np.isfinite(upper - lower).all() and image_shape(witness.shapes[tensor.name])):
+            listings.append(_listing(title, ["Variable", "Lowest", "Value", "Highest"], names, lower, values, upper))
+            continue
+        image, centre = (each.reshape(witness.shapes[tensor.name]) for each in (values, (lower + upper) / 2))
+        listings.append(Listing(title, picture=_picture(partial(plot_witness, image, centre))))
+        if len(query.tensors) == 2:
+            winner = _winner(document, image, centre)
+    return ShownWitness(witness, listings, winner)
+
+
+def _winner(document: Document, image: Array, centre: Array) -> str | None:
+    scores, usual = (document.design.model.predict(each).ravel() for each in (image, centre))
+    if len(scores) < 2:
+        return None
+    return f"Class {scores.argmax()} won. At the centre of the region, class {usual.argmax()} does."
+
+
+def certify_document(document: Document, seconds: float, report: Report) -> Contents:
+    """The proof is made again, and this time written down."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path, model = Path(scratch, "proof.vnncert"), document.design.model
+        verdict = verify(document.query, model, timeout=seconds, proof=path, progress=lambda t: report(Progress(t)))
+        if not isinstance(verdict, Unsat):
+            raise error("unsupported", "the proof was not found again within “Seconds at most”")
+        if verdict.certificate is None:
+            raise error("unsupported", f"there is no certificate for this proof: {verdict.uncertified}")
+        return Contents((path.read_bytes(),))
+
+
+@dataclass(frozen=True)
+class ShownSet:
+    """`names` are the variables that can be an axis, and `dimensions` counts all of them."""
+
+    ranges: Listing
+    picture: str
+    axes: tuple[str, ...]
+    names: Sequence[str]
+    dimensions: int
+    is_exact: bool
+
+
+# The worker's latest set, by revision and method, so that other axes need only another picture.
+_reached: dict[tuple[int, str], ReachableSet] = {}
+
+
+def reach_document(
+    document: Document,
+    method: str,
+    seconds: float,
+    axes: Sequence[str] | None,
+    witness: CheckedWitness | None,
+    report: Report,
+) -> ShownSet:
+    if (key := (document.revision, method)) not in _reached:
+        _reached.clear()
+        _reached[key] = reach(document.query, document.design.model, method=method, timeout=seconds)
+    found = _reached[key]
+    chosen = tuple(found.names[index] for index in found.axes(axes))
+    ends = zip(*((each.name, each.lower, each.upper) for each in found.ranges), strict=True)
+    picture = _picture(lambda stream: plot_reach(found, stream, chosen, witness))
+    names = list(dict.fromkeys([*found.names[: _MOST_AXES // 2], *found.names[-_MOST_AXES // 2 :], *chosen]))
+    ranges = _listing("Range of each output", ["Output", "Lowest", "Highest"], *ends)
+    return ShownSet(ranges, picture, chosen, names, len(found.names), found.exact)
+
+
+@dataclass(frozen=True)
+class TrainingRequest:
+    data: Path
+    labels: Path | None
+    targets: Sequence[str]
+    recipe: Recipe
+    # None for training without the property.
+    budget: float | None
+
+
+@dataclass(frozen=True)
+class ShownTraining:
+    """`verdict` is on the property as it was when training began, and `plain` the score before that came in."""
+
+    design: Design
+    score: Score
+    before: Score
+    is_unchanged: bool
+    remarks: Sequence[str]
+    picture: str
+    verdict: str | None
+    plain: Score | None
+
+    def without_verdict(self) -> "ShownTraining":
+        return replace(self, verdict=None, plain=None)
+
+
+def train_document(document: Document, request: TrainingRequest, report: Report) -> ShownTraining:
+    design = document.design
+    done = train(
+        request.data,
+        design.model,
+        recipe=request.recipe,
+        labels=request.labels,
+        targets=request.targets,
+        properties=[] if request.budget is None else [document.query],
+        budget=request.budget or math.inf,
+        progress=lambda step, steps, remark: report(Progress(remark, step / steps)),
+    )
+    remarks = []
+    if done.target_columns:
+        remarks.append(
+            f"It learnt the column{'s' if done.target_columns[1:] else ''} {', '.join(done.target_columns)}."
+        )
+    if done.classes:
+        remarks.append(f"Its outputs stand for {', '.join(done.classes)}.")
+    if design.foreign:
+        remarks.append("The network was rewritten into the VNN-LIB table to be trained.")
+    assert done.before is not None
+    return ShownTraining(
+        design if done.is_unchanged else Design.of(done.proto),
+        done.score,
+        done.before,
+        done.is_unchanged,
+        remarks,
+        _picture(lambda stream: plot_losses(done.losses, stream)),
+        next(iter(done.verdicts.values()), None),
+        done.plain and done.plain.score,
+    )
