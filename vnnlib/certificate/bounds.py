@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.certificate.format import Hint
-from vnnkit.certificate.network import FUNCTIONS, Layer, Linear, Network
+from vnnkit.certificate.network import FUNCTIONS, Circuit, Linear, Neurons
 from vnnkit.query.tree import Array
 
 EPSILON = 2.0**-52
 # No size counts as less than the first, which covers underflow. One past the second counts as infinite.
 SMALLEST_SIZE, LARGEST_SIZE = 1e-130, 1e100
+_SPARSE = 32
 _SAMPLES = np.array([0.001, *np.arange(1, 12) / 12, 0.999, 1])[:, None, None]
 
 
@@ -32,60 +33,62 @@ class Entries(NamedTuple):
         return Entries(self.rows[inside] - span.start, self.columns[inside], self.values[inside])
 
 
-class Relaxation:
+class Bounder:
     """For regions, one a column: bounds on the variables, each neuron's default slopes, and each element's size."""
 
-    def __init__(self, network: Network, lower: Array, upper: Array, terms: int) -> None:
+    def __init__(self, network: Circuit, lower: Array, upper: Array, terms: int) -> None:
         """`terms` is the most that an objective has. The bounds are narrowed in place."""
         self.network, self.lower, self.upper = network, lower, upper
-        fan_in = max((step.index.shape[1] for step in network.steps if isinstance(step, Linear)), default=0)
-        self.gamma = 2 * EPSILON * (sum(step.index.size for step in network.steps) + network.elements + fan_in)
-        self.gamma += 2 * EPSILON * (terms + 64)
+        self.gamma = 2 * EPSILON * (sum(step.index.size for step in network.steps) + network.elements + terms + 64)
         self.under, self.over = np.zeros((2, *lower.shape))
         self.sizes = np.zeros((network.elements, 1))
         self.update(None)
 
-    def update(self, narrowed: Layer | None) -> None:
+    def update(self, narrowed: Neurons | None) -> None:
         """After the bounds of a layer, or of all variables, have changed."""
-        box, reach = slice(self.network.inputs + 1), np.maximum(-self.lower.min(axis=1), self.upper.max(axis=1))
-        self.reach = _bounded(np.abs(reach)[:, None])
-        self.sizes[box] = self.reach[box]
+        sizes = np.maximum(np.abs(self.lower), np.abs(self.upper))
+        # Sizes are shared by the regions. One that has no bound on a variable can use only the variables before it.
+        is_bounded = sizes <= LARGEST_SIZE
+        self.bounded = np.logical_and.accumulate(is_bounded).sum(axis=0)
+        self.reach = sizes.max(axis=1, keepdims=True, where=is_bounded, initial=0) + SMALLEST_SIZE
+        self.sizes[: self.network.inputs + 1] = self.reach[: self.network.inputs + 1]
         for step in self.network.steps:
-            if isinstance(step, Layer) and narrowed in (None, step):
+            if isinstance(step, Neurons) and narrowed in (None, step):
                 low, high = self.lower[step.neurons], self.upper[step.neurons]
                 self.under[step.neurons], self.over[step.neurons] = default_slopes(step.function, low, high)
-                self.sizes[step.span] = self.reach[step.neurons] if step.function == "Relu" else 1
+                largest = high.max(axis=1, keepdims=True, where=is_bounded[step.neurons], initial=SMALLEST_SIZE)
+                self.sizes[step.span] = largest if step.function == "Relu" else 1
             elif isinstance(step, Linear) and (narrowed is None or step.span.start > narrowed.span.start):
-                self.sizes[step.span] = _bounded(step.forward(self.sizes, absolute=True) + np.abs(step.bias))
+                size = step.forward(self.sizes, absolute=True) + np.abs(step.bias) + SMALLEST_SIZE
+                self.sizes[step.span] = np.where(size <= LARGEST_SIZE, size, np.inf)
 
-    def layers(self, by_intervals: Array) -> Iterator[Layer]:
+    def layers(self, by_intervals: Array) -> Iterator[Neurons]:
         """Each layer in turn, for the caller to narrow. In the marked regions, interval arithmetic does so first."""
         low, high = np.zeros((2, self.network.elements, by_intervals.sum()))
         box = slice(self.network.inputs + 1)
         low[box], high[box] = self.lower[box, by_intervals], self.upper[box, by_intervals]
         for step in self.network.steps:
             if isinstance(step, Linear) and by_intervals.any():
-                centre = step.forward((low + high)[: step.span.start] / 2) + step.bias
-                radius = step.forward((high - low)[: step.span.start] / 2, absolute=True)
-                radius += self.gamma * self.sizes[step.span]
-                low[step.span], high[step.span] = centre - radius, centre + radius
-            elif isinstance(step, Layer):
+                least, most = low[: step.span.start], high[: step.span.start]
+                reach = (most - least) / 2 + self.gamma * np.maximum(-least, most) + SMALLEST_SIZE
+                centre = step.forward((least + most) / 2) + step.bias
+                radius = step.forward(reach, absolute=True) * (1 + self.gamma) + self.gamma * np.abs(step.bias)
+                low[step.span], high[step.span] = centre - radius - SMALLEST_SIZE, centre + radius + SMALLEST_SIZE
+            elif isinstance(step, Neurons):
                 marked = step.neurons, by_intervals
                 self.lower[marked] = np.fmax(self.lower[marked], low[step.index])
                 self.upper[marked] = np.fmin(self.upper[marked], high[step.index])
                 yield step
                 self.update(step)
                 function, error = FUNCTIONS[step.function], 0 if step.function == "Relu" else self.gamma
-                low[step.span], high[step.span] = (
-                    function(self.lower[marked]) - error,
-                    function(self.upper[marked]) + error,
-                )
+                low[step.span] = function(self.lower[marked]) - error
+                high[step.span] = function(self.upper[marked]) + error
 
     def substitute(self, regions: Array, objective: Entries, hints: dict[Hint, Entries]) -> Array:
         """For each bound, a linear function of the inputs that stays below its objective, within its region.
 
         The objective's rows are elements, and those of the hints are variables. The result's last row is the constant,
-        which is -inf where nothing could be shown.
+        which is not finite where nothing could be shown.
         """
         network, count = self.network, len(regions)
         hinted = max((int(each.rows.max(initial=0)) for each in hints.values()), default=0)
@@ -96,31 +99,34 @@ class Relaxation:
         constant, size = np.zeros(count), np.full(count, SMALLEST_SIZE)
         np.add.at(size, objective.columns, np.abs(objective.values) * self.sizes[objective.rows, 0])
         for step in reversed(steps):
-            own = coefficients[step.span]
-            size += self.sizes[step.span, 0] @ np.abs(own)
+            # After a convolution or a pooling, a neuron depends on few of a wide step's elements.
+            places = np.flatnonzero(coefficients[step.span].any(axis=1))
+            is_sparse = not hints and _SPARSE * len(places) < step.span.stop - step.span.start
+            used = places if is_sparse else slice(None)
+            own = coefficients[step.span][used]
+            size += self.sizes[step.span][used, 0] @ np.abs(own)
             if isinstance(step, Linear):
-                constant += step.bias[:, 0] @ own
-                step.scatter(step.backward(own), coefficients)
-            elif isinstance(step, Layer):
-                multipliers = self._multipliers(step, own, regions, hints)
-                low, high = (side[step.neurons].take(regions, axis=1) for side in (self.lower, self.upper))
+                constant += step.bias[used, 0] @ own
+                if is_sparse:
+                    elements, weights = step.terms(places)
+                    np.add.at(coefficients, elements, weights[..., None] * (own / step.divisor[places])[:, None])
+                else:
+                    step.scatter(step.backward(own), coefficients)
+            elif isinstance(step, Neurons):
+                known = (self.lower, self.upper, self.under, self.over)
+                low, high, under, over = (part[step.neurons][used].take(regions, axis=1) for part in known)
+                multipliers = _multipliers(own, under, over, hints, step.neurons)
                 constant += least_difference(step.function, own, multipliers, low, high).sum(axis=0)
-                size += self.reach[step.neurons, 0] @ np.abs(multipliers)
-                step.scatter(multipliers, coefficients)
+                size += self.reach[step.neurons][used, 0] @ np.abs(multipliers)
+                size[self.bounded[regions] < step.neurons.stop] = np.inf
+                if is_sparse:
+                    np.add.at(coefficients, step.index[places], multipliers)
+                else:
+                    step.scatter(multipliers, coefficients)
+        size[self.bounded[regions] < network.inputs] = np.inf
         line = coefficients[: network.inputs + 1].copy()
         line[-1] = constant - self.gamma * size
-        return np.where(np.isfinite(line).all(axis=0), line, np.append(np.zeros(network.inputs), -np.inf)[:, None])
-
-    def _multipliers(self, layer: Layer, own: Array, regions: Array, hints: dict[Hint, Entries]) -> Array:
-        under, over = (slopes[layer.neurons].take(regions, axis=1) for slopes in (self.under, self.over))
-        if hints:
-            slopes, given, prices = (hints[k].within(layer.neurons) for k in (Hint.SLOPE, Hint.MULTIPLIER, Hint.PRICE))
-            under[slopes[:2]] = slopes.values
-        multipliers = own * np.where(own > 0, under, over)
-        if hints:
-            multipliers[given[:2]] = given.values
-            np.add.at(multipliers, prices[:2], prices.values)
-        return multipliers
+        return line
 
     def least(self, line: Array, regions: Array) -> Array:
         """A lower bound on each linear function within the box of its region."""
@@ -128,6 +134,10 @@ class Relaxation:
         size = self.reach[: self.network.inputs, 0] @ np.abs(line[:-1]) + np.abs(line[-1]) + SMALLEST_SIZE
         bound = np.minimum(line[:-1] * lower, line[:-1] * upper).sum(axis=0) + line[-1] - self.gamma * size
         return np.where(np.isfinite(bound), bound, -np.inf)
+
+    def default_bounds(self, elements: Array, regions: Array, signs: Array) -> Array:
+        """A lower bound on each element times its sign, with the default slopes."""
+        return self.least(self.substitute(regions, Entries(elements, np.arange(len(signs)), signs), {}), regions)
 
     def clip(self, line: Array, least: Array, regions: Array) -> None:
         """Shrink each region's box to where its linear function, whose bound is `least`, can be at most zero."""
@@ -137,6 +147,17 @@ class Relaxation:
         reach += 4 * EPSILON * (reach + np.maximum(-lower, upper)) + SMALLEST_SIZE
         self.upper[inputs, regions] = np.where(line[:-1] > 0, np.fmin(upper, lower + reach), upper)
         self.lower[inputs, regions] = np.where(line[:-1] < 0, np.fmax(lower, upper - reach), lower)
+
+
+def _multipliers(weights: Array, under: Array, over: Array, hints: dict[Hint, Entries], layer: slice) -> Array:
+    """Each neuron's weight times the slope of the line that replaces it, unless hints say otherwise."""
+    if hints := {kind: entries.within(layer) for kind, entries in hints.items()}:
+        under[hints[Hint.SLOPE][:2]] = hints[Hint.SLOPE].values
+    multipliers = weights * np.where(weights > 0, under, over)
+    if hints:
+        multipliers[hints[Hint.MULTIPLIER][:2]] = hints[Hint.MULTIPLIER].values
+        np.add.at(multipliers, hints[Hint.PRICE][:2], hints[Hint.PRICE].values)
+    return multipliers
 
 
 def least_difference(function: str, weight: Array, multiplier: Array, low: Array, high: Array) -> Array:
@@ -163,7 +184,3 @@ def default_slopes(function: str, low: Array, high: Array) -> tuple[Array, Array
     left = np.nan_to_num((value(low + offsets) - value(low)) / offsets)
     right = np.nan_to_num((value(high) - value(high - offsets)) / offsets)
     return (left.min(axis=0) + right.max(axis=0)) / 2, (left.max(axis=0) + right.min(axis=0)) / 2
-
-
-def _bounded(sizes: Array) -> Array:
-    return np.where(sizes <= LARGEST_SIZE, sizes + SMALLEST_SIZE, np.inf)

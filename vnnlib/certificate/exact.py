@@ -4,17 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from fractions import Fraction
 
-import numpy as np
-
-from vnnkit.certificate.network import Layer, Linear
-from vnnkit.certificate.statement import Statement
+from vnnkit.certificate.network import Linear, Neurons
+from vnnkit.certificate.statement import Assertions
 from vnnkit.query.tree import Array
 
 Weights = Mapping[int, int]
 
 
 def exact_line(
-    statement: Statement, weights: Weights, prices: Weights, lower: Array, upper: Array
+    statement: Assertions, weights: Weights, prices: Weights, lower: Array, upper: Array
 ) -> tuple[dict[int, Fraction], Fraction]:
     """Coefficients of the inputs, and a constant, that stay below the weighted sum of the atoms within the bounds.
 
@@ -29,7 +27,7 @@ def exact_line(
     for step in reversed(statement.network.steps):
         for place in range(step.span.stop - step.span.start):
             own = coefficients.pop(step.span.start + place, Fraction(0))
-            if isinstance(step, Layer):
+            if isinstance(step, Neurons):
                 neuron = step.neurons.start + place
                 low, high = lower[neuron], upper[neuron]
                 active = own if step.function == "Relu" and low >= 0 and high > 0 else 0
@@ -45,17 +43,13 @@ def exact_line(
                 if not step.exact:
                     raise ArithmeticError
                 constant += own * Fraction(step.bias[place, 0])
-                own /= 1 if step.divisor is None else Fraction(step.divisor[place, 0])
-                group, row, column = np.unravel_index(
-                    place, (len(step.index), step.weights.shape[1], step.index.shape[2])
-                )
-                factors = step.weights[group % len(step.weights), row]
-                for element, factor in zip(step.index[group, :, column].tolist(), factors.tolist(), strict=True):
+                own /= Fraction(step.divisor[place, 0])
+                for element, factor in zip(*(part.tolist() for part in step.terms(place)), strict=True):
                     coefficients[element] += own * Fraction(factor)
     return {element: own for element, own in coefficients.items() if own}, constant
 
 
-def refutes(statement: Statement, weights: Weights, prices: Weights, lower: Array, upper: Array) -> bool:
+def refutes(statement: Assertions, weights: Weights, prices: Weights, lower: Array, upper: Array) -> bool:
     """No solution makes the weighted sum of its atoms positive, nor zero if a strict one has any weight."""
     try:
         coefficients, bound = exact_line(statement, weights, prices, lower, upper)

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from vnnkit.certificate.format import require
 from vnnkit.query.tree import Array
 
-# Numbers of the model and the query stay below this, so that an underflow in a product with them stays negligible.
-LARGEST = 1e50
 FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "Relu": lambda z: np.maximum(z, 0),
     "Tanh": np.tanh,
@@ -59,7 +59,7 @@ class Linear(Step):
 
     weights: Array
     bias: Array
-    divisor: Array | None = None
+    divisor: Array
     exact: bool = True
 
     @cached_property
@@ -71,17 +71,22 @@ class Linear(Step):
         groups, inner, places = self.index.shape
         gathered = values[self.index].reshape(groups, inner, places * values.shape[1])
         sums = ((self._absolute if absolute else self.weights) @ gathered).reshape(-1, values.shape[1])
-        return sums if self.divisor is None else sums / (np.abs(self.divisor) if absolute else self.divisor)
+        return sums / (np.abs(self.divisor) if absolute else self.divisor)
 
     def backward(self, own: Array) -> Array:
         """From coefficients on its elements to those on the entries of `index`."""
-        scaled = own if self.divisor is None else own / self.divisor
+        scaled = own if (self.divisor == 1).all() else own / self.divisor
         scaled, transposed = scaled.reshape(len(self.index), self.weights.shape[1], -1), self.weights.swapaxes(1, 2)
         return (transposed * scaled if scaled.shape[1] == 1 else transposed @ scaled).reshape(-1, own.shape[1])
 
+    def terms(self, places: Array | int) -> tuple[Array, Array]:
+        """The elements that these of its own add up, and their weights, along a last axis."""
+        group, row, column = np.unravel_index(places, (len(self.index), self.weights.shape[1], self.index.shape[2]))
+        return self.index[group, :, column], self.weights[group % len(self.weights), row]
+
 
 @dataclass(eq=False)
-class Layer(Step):
+class Neurons(Step):
     """An activation. What enters it are the variables `neurons`."""
 
     function: str
@@ -89,13 +94,13 @@ class Layer(Step):
 
 
 @dataclass
-class Network:
+class Circuit:
     """A tensor is an array of elements' numbers. `named` has each layer by network, ONNX tensor and stage."""
 
     inputs: int
     steps: list[Step] = field(default_factory=list)
-    layers: list[Layer] = field(default_factory=list)
-    named: dict[tuple[str, str, int], Layer] = field(default_factory=dict)
+    layers: list[Neurons] = field(default_factory=list)
+    named: dict[tuple[str, str, int], Neurons] = field(default_factory=dict)
 
     @property
     def elements(self) -> int:
@@ -105,36 +110,37 @@ class Network:
     def variables(self) -> int:
         return int(self.layers[-1].neurons.stop) if self.layers else self.inputs + 1
 
-    def product(self, weights: Array, index: Array, bias: Array | float = 0.0, divisor: Array | None = None) -> Array:
-        """See `Linear`. The bias and the divisor are broadcast to the result's shape."""
+    def product(self, weights: Array, index: Array, divisor: Array | float = 1.0) -> Array:
+        """See `Linear`. The divisor is broadcast to the result's shape."""
         shape = (len(index), weights.shape[1], index.shape[2])
-        if not all((np.abs(part) <= LARGEST).all() for part in (weights, bias, 1 if divisor is None else 1 / divisor)):
-            raise UncoveredError("a weight past 1e50")
         span = slice(self.elements, self.elements + math.prod(shape))
-        step = Linear(span, index, self.inputs, weights, np.broadcast_to(bias, shape).reshape(-1, 1).astype(float))
-        step.divisor = None if divisor is None else np.broadcast_to(divisor, shape).reshape(-1, 1).astype(float)
-        self.steps.append(step)
+        divisors = covered(np.broadcast_to(divisor, shape).reshape(-1, 1), invert=True)
+        self.steps.append(Linear(span, index, self.inputs, covered(weights), np.zeros((math.prod(shape), 1)), divisors))
         return np.arange(span.start, span.stop).reshape(shape)
 
-    def total(self, terms: Array, factors: Array | float = 1.0, divisor: Array | None = None) -> Array:
+    def with_bias(self, tensor: Array, bias: Array | float) -> Array:
+        """For all the elements of the last step, before anything else has used them."""
+        self.steps[-1].bias[tensor - self.steps[-1].span.start, 0] = covered(bias)  # type: ignore[attr-defined]
+        return tensor
+
+    def total(self, terms: Array, factors: Array | float = 1.0, divisor: Array | float = 1.0) -> Array:
         """The sum of `factors * terms` along the last axis."""
         shape, count = terms.shape[:-1], terms.shape[-1]
-        weights = np.broadcast_to(factors, terms.shape).reshape(-1, 1, count).astype(float)
-        divisor = None if divisor is None else np.broadcast_to(divisor, shape).reshape(-1, 1, 1)
-        return self.product(weights, terms.reshape(-1, count, 1), divisor=divisor).reshape(shape)
+        weights = np.broadcast_to(factors, terms.shape).reshape(-1, 1, count)
+        divisor = np.broadcast_to(divisor, shape).reshape(-1, 1, 1)
+        return self.product(weights, terms.reshape(-1, count, 1), divisor).reshape(shape)
 
-    def combine(self, *terms: tuple[Array | float, Array], divisor: Array | None = None) -> Array:
+    def combine(self, *terms: tuple[Array | float, Array], divisor: Array | float = 1.0) -> Array:
         """The sum of `factor * tensor`, with broadcasting."""
-        parts = np.broadcast_arrays(1 if divisor is None else divisor, *(part for term in terms for part in term))
+        parts = np.broadcast_arrays(divisor, *(part for term in terms for part in term))
         return self.total(np.stack(parts[2::2], axis=-1), np.stack(parts[1::2], axis=-1), divisor)
 
     def constant(self, values: Array) -> Array:
-        nothing = np.zeros((1, 0, 1), np.int64)
-        return self.product(np.zeros((1, values.size, 0)), nothing, values.reshape(1, -1, 1)).reshape(values.shape)
+        return self.with_bias(self.combine((0, np.full(np.shape(values), self.inputs))), values)
 
     def activate(self, function: str, tensor: Array) -> Array:
         span, neurons = (slice(start, start + tensor.size) for start in (self.elements, self.variables))
-        self.layers.append(Layer(span, tensor.ravel(), self.inputs, function, neurons))
+        self.layers.append(Neurons(span, tensor.ravel(), self.inputs, function, neurons))
         self.steps.append(self.layers[-1])
         return np.arange(span.start, span.stop).reshape(tensor.shape)
 
@@ -149,6 +155,13 @@ class Network:
             winners = self.extreme(sign, tensor[..., : count - 1 : 2], tensor[..., 1::2])
             tensor = np.concatenate([winners, tensor[..., count - count % 2 :]], axis=-1)
         return tensor[..., 0]
+
+
+def covered(numbers: Any, invert: bool = False) -> Array:
+    """As floats. Below 1e50, an underflow in a product with one of them, or with its inverse, stays negligible."""
+    floats = np.asarray(numbers, float)
+    require((np.abs(1 / floats if invert else floats) <= 1e50).all(), "a number past 1e50", UncoveredError)
+    return floats
 
 
 def _as_slice(numbers: Array) -> Array | slice:

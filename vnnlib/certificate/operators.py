@@ -1,7 +1,6 @@
 """The checker's own reading of ONNX, over the reals."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -11,19 +10,20 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from vnnkit.certificate.network import FUNCTIONS, Linear, Network, UncoveredError
+from vnnkit.certificate.format import require
+from vnnkit.certificate.network import FUNCTIONS, Circuit, UncoveredError
 from vnnkit.query.tree import Array
 
 # Each element of their results is an element of an operand.
-_MOVES = {"Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Resize", "Slice"}
-_MOVES |= {"SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+_MOVES = {"Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Reshape", "Resize"}
+_MOVES |= {"Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 
 
 @dataclass
-class Reader:
+class OnnxReader:
     """Adds a model to the network. Each ONNX tensor is among the `constants`, or among the network's `tensors`."""
 
-    network: Network
+    network: Circuit
     name: str
     model: onnx.ModelProto
     constants: dict[str, Array]
@@ -37,8 +37,6 @@ class Reader:
             if needed.intersection(node.output):
                 needed.update(filter(None, node.input))
                 nodes.append(node)
-        uses = Counter([*wanted, *(name for node in nodes for name in node.input)])
-        self.lone_products = {n.output[0] for n in nodes if n.op_type == "MatMul" and uses[n.output[0]] == 1}
         for self.node in reversed(nodes):
             known = len(self.network.layers)
             self._read_node()
@@ -51,13 +49,15 @@ class Reader:
         self.options = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         has_graph = any(isinstance(value, onnx.GraphProto) for value in self.options.values())
         is_random = kind.startswith(("Random", "Bernoulli", "Multinomial"))
-        if node.domain not in ("", "ai.onnx") or has_graph or is_random or self.opset < 7:
-            raise UncoveredError(f"{kind} at opset {self.opset}")
+        self.require(node.domain in ("", "ai.onnx") and self.opset >= 7, "this domain or opset")
+        self.require(not (has_graph or is_random), "results that its operands do not determine")
         if kind == "Constant" and "value" in self.options:
             self.constants[node.output[0]] = numpy_helper.to_array(self.options["value"])
         elif kind in ("Shape", "Size") or (kind != "Dropout" and not self.tensors.keys() & set(node.input)):
             self.constants.update(zip(node.output, self._reference(self.constants | self.tensors), strict=False))
-        elif kind in _MOVES and (kind != "Resize" or (self.options.keys() <= _NEAREST and self._is_nearest())):
+        elif kind in _MOVES:
+            self.require(self.option("mode") not in (b"linear", b"cubic"), "interpolation")
+            self.require(b"tf_crop_and_resize" not in self.options.values(), "cropping")
             data = node.input if kind == "Concat" else node.input[:1]
             moved = self._reference(self.constants | {name: self._lifted(name).astype(float) for name in data})
             self.tensors.update(zip(node.output, (result.astype(np.int64) for result in moved), strict=True))
@@ -65,9 +65,6 @@ class Reader:
             self.tensors[node.output[0]] = np.asarray(_OPERATORS[kind](self, self.network))
         else:
             raise UncoveredError(kind)
-
-    def _is_nearest(self) -> bool:
-        return self.option("mode", b"nearest") == b"nearest" and b"tf_crop_and_resize" not in self.options.values()
 
     def _reference(self, operands: Mapping[str, Array]) -> list[Array]:
         """What ONNX's reference implementation makes of the node."""
@@ -82,7 +79,7 @@ class Reader:
         return self.tensors[name] if name in self.tensors else self.network.constant(self.constants[name].astype(float))
 
     def varies(self, place: int) -> bool:
-        return self.node.input[place] in self.tensors
+        return any(name in self.tensors for name in self.node.input[place : place + 1])
 
     def tensor(self, place: int = 0) -> Array:
         return self._lifted(self.node.input[place])
@@ -90,8 +87,7 @@ class Reader:
     def constant(self, place: int, default: Any = None) -> Array:
         if place >= len(self.node.input) or not self.node.input[place]:
             return np.asarray(default, float)
-        if self.varies(place):
-            raise UncoveredError(f"{self.node.op_type} with an operand `{self.node.input[place]}` that varies")
+        self.require(not self.varies(place), f"an operand `{self.node.input[place]}` that varies")
         return self.constants[self.node.input[place]].astype(float)
 
     def option(self, name: str, default: Any = None) -> Any:
@@ -99,11 +95,10 @@ class Reader:
         return self.options.get(name, float(np.float32(default)) if isinstance(default, float) else default)
 
     def require(self, condition: Any, otherwise: str) -> None:
-        if not condition:
-            raise UncoveredError(f"{self.node.op_type} with {otherwise}")
+        require(condition, f"{self.node.op_type} with {otherwise}", UncoveredError)
 
 
-def _matrix_product(net: Network, weights: Array, tensor: Array) -> Array:
+def _matrix_product(net: Circuit, weights: Array, tensor: Array) -> Array:
     """`weights @ tensor`, where both have at least two axes."""
     stack = np.broadcast_shapes(weights.shape[:-2], tensor.shape[:-2])
     if weights.ndim > 2:
@@ -113,7 +108,7 @@ def _matrix_product(net: Network, weights: Array, tensor: Array) -> Array:
     return result.reshape(*stack, *result.shape[1:])
 
 
-def _matmul(op: Reader, net: Network) -> Array:
+def _matmul(op: OnnxReader, net: Circuit) -> Array:
     """Also the product in a Gemm."""
     left, right = (op.tensor(0), op.constant(1)) if op.varies(0) else (op.constant(0), op.tensor(1))
     left, right = left.T if op.option("transA") else left, right.T if op.option("transB") else right
@@ -123,31 +118,21 @@ def _matmul(op: Reader, net: Network) -> Array:
     return result.squeeze(added)
 
 
-def _with_bias(net: Network, product: Array, bias: Array) -> Array:
-    """For a product that nothing else uses. Within its own step, the bias costs no time."""
-    step = net.steps[-1]
-    is_last = isinstance(step, Linear) and step.span.start == product.min()
-    if not is_last or np.broadcast(product, bias).shape != product.shape:
-        return net.combine((1, product), (1, net.constant(bias)))
-    step.bias[product - step.span.start, 0] = bias  # type: ignore[attr-defined]
-    return product
-
-
-def _gemm(op: Reader, net: Network) -> Array:
+def _gemm(op: OnnxReader, net: Circuit) -> Array:
     product, alpha, beta = _matmul(op, net), op.option("alpha", 1.0), op.option("beta", 1.0)
-    if alpha == beta == 1 and not op.tensors.keys() & set(op.node.input[2:]):
-        return _with_bias(net, product, op.constant(2, 0))
+    if alpha == beta == 1 and not op.varies(2):
+        return net.with_bias(product, op.constant(2, 0))
     return net.combine((alpha, product), *((beta, op.tensor(2)) for name in op.node.input[2:] if name))
 
 
-def _sum(op: Reader, net: Network) -> Array:
-    names = op.node.input
-    if len(names) == 2 and names[0] in op.lone_products and not op.varies(1):
-        return _with_bias(net, op.tensor(), op.constant(1))
-    return net.combine(*((1, op.tensor(place)) for place in range(len(names))))
+def _sum(op: OnnxReader, net: Circuit) -> Array:
+    if len(op.node.input) == 2 and not op.varies(1):
+        tensor, bias = np.broadcast_arrays(op.tensor(), op.constant(1))
+        return net.with_bias(net.combine((1, tensor)), bias)
+    return net.combine(*((1, op.tensor(place)) for place in range(len(op.node.input))))
 
 
-def _windows(op: Reader, kernel: list[int]) -> tuple[Array, Array]:
+def _windows(op: OnnxReader, kernel: list[int]) -> tuple[Array, Array]:
     """The operand with the axes (image, channel, *output, cell of the kernel), and which cells count as padded.
 
     Cells outside the image hold the zero. With `ceil_mode`, some lie even outside the padding.
@@ -175,21 +160,21 @@ def _windows(op: Reader, kernel: list[int]) -> tuple[Array, Array]:
     return cells.reshape(*cells.shape[:-rank], -1), counted.reshape(*counted.shape[:-rank], -1)
 
 
-def _conv(op: Reader, net: Network) -> Array:
+def _conv(op: OnnxReader, net: Circuit) -> Array:
     kernels, groups = op.constant(1), op.option("group", 1)
     cells, _ = _windows(op, list(kernels.shape[2:]))
     index = np.moveaxis(cells, -1, 2).reshape(len(cells), groups, kernels[0].size, -1)
     result = _matrix_product(net, kernels.reshape(groups, -1, kernels[0].size), index)
     bias = op.constant(2, 0).reshape(-1, *[1] * (kernels.ndim - 2))
-    return _with_bias(net, result.reshape(len(cells), len(kernels), *cells.shape[2:-1]), bias)
+    return net.with_bias(result.reshape(len(cells), len(kernels), *cells.shape[2:-1]), bias)
 
 
-def _average_pool(op: Reader, net: Network) -> Array:
+def _average_pool(op: OnnxReader, net: Circuit) -> Array:
     cells, counted = _windows(op, op.option("kernel_shape"))
     return net.total(cells, divisor=counted.sum(axis=-1))
 
 
-def _max_pool(op: Reader, net: Network) -> Array:
+def _max_pool(op: OnnxReader, net: Circuit) -> Array:
     """A cell outside the image repeats the last one inside."""
     cells, inside = _windows(op, op.option("kernel_shape"))
     op.require(inside.any(axis=-1).all(), "a window that lies wholly in the padding")
@@ -197,7 +182,7 @@ def _max_pool(op: Reader, net: Network) -> Array:
     return net.tournament(1, np.where(inside, cells, np.take_along_axis(cells, last[None, None], axis=-1)))
 
 
-def _reduce(op: Reader, net: Network) -> Array:
+def _reduce(op: OnnxReader, net: Circuit) -> Array:
     tensor, kind = op.tensor(), op.node.op_type
     axes = op.constant(1, op.option("axes", [])).astype(int).tolist()
     if not axes and not op.option("noop_with_empty_axes"):
@@ -208,42 +193,42 @@ def _reduce(op: Reader, net: Network) -> Array:
     if kind in ("ReduceMax", "GlobalMaxPool", "ReduceMin"):
         result = net.tournament(-1 if kind == "ReduceMin" else 1, tensor)
     else:
-        result = net.total(tensor, divisor=None if kind == "ReduceSum" else np.array(tensor.shape[-1]))
+        result = net.total(tensor, divisor=1 if kind == "ReduceSum" else tensor.shape[-1])
     return np.expand_dims(result, axes) if op.option("keepdims", 1) else result
 
 
-def _batch_normalisation(op: Reader, net: Network) -> Array:
+def _batch_normalisation(op: OnnxReader, net: Circuit) -> Array:
     op.require(not op.option("training_mode") and not any(op.node.output[1:]), "training mode")
     tensor, stored = op.tensor(), map(op.constant, range(1, 5))
     scale, shift, mean, variance = (each.reshape(*each.shape, *[1] * (tensor.ndim - 1 - each.ndim)) for each in stored)
     deviation = np.sqrt(variance + op.option("epsilon", 1e-5))
     scaled = net.combine((scale, tensor), (-scale, net.constant(mean)), divisor=deviation)
     net.steps[-1].exact = False  # type: ignore[attr-defined]
-    return _with_bias(net, scaled, shift)
+    return net.with_bias(scaled, shift)
 
 
-def _leaky(net: Network, tensor: Array, slope: Array | float) -> Array:
+def _leaky(net: Circuit, tensor: Array, slope: Array | float) -> Array:
     positive = net.activate("Relu", tensor)
     return net.combine((1, positive), (slope, tensor), (-slope, positive))
 
 
-def _clip(op: Reader, net: Network) -> Array:
+def _clip(op: OnnxReader, net: Circuit) -> Array:
     """Before opset 11 an absent limit is the largest float32, which the model's values never pass."""
     tensor = op.tensor()
     for place, name, sign in ((1, "min", 1), (2, "max", -1)):
-        if op.tensors.keys() & set(op.node.input[place : place + 1]):
+        if op.varies(place):
             tensor = net.extreme(sign, tensor, op.tensor(place))
         elif (limit := op.constant(place, op.option(name, -sign * math.inf))) != -sign * math.inf:
             tensor = net.extreme(sign, tensor, net.constant(limit))
     return tensor
 
 
-def _hard_sigmoid(op: Reader, net: Network) -> Array:
-    line = _with_bias(net, net.combine((op.option("alpha", 0.2), op.tensor())), np.array(op.option("beta", 0.5)))
+def _hard_sigmoid(op: OnnxReader, net: Circuit) -> Array:
+    line = net.with_bias(net.combine((op.option("alpha", 0.2), op.tensor())), op.option("beta", 0.5))
     return net.extreme(-1, net.activate("Relu", line), net.constant(np.ones(())))
 
 
-def _pad(op: Reader, net: Network) -> Array:
+def _pad(op: OnnxReader, net: Circuit) -> Array:
     tensor, mode = op.tensor(), op.option("mode", b"constant").decode()
     pads = np.zeros((tensor.ndim, 2), int)
     pads[op.constant(3, range(tensor.ndim)).astype(int)] = op.constant(1, op.option("pads", 0)).reshape(2, -1).T
@@ -255,45 +240,34 @@ def _pad(op: Reader, net: Network) -> Array:
     return np.pad(tensor, pads + crops, constant_values=net.constant(fill).item() if fill else net.inputs)
 
 
-def _reshape(op: Reader, _: Network) -> Array:
-    tensor = op.tensor()
-    if op.node.op_type == "Flatten":
-        return tensor.reshape(math.prod(tensor.shape[: op.option("axis", 1)]), -1)
-    return tensor.reshape([int(size) or tensor.shape[axis] for axis, size in enumerate(op.constant(1))])
-
-
-def _unchanged(op: Reader, _: Network) -> Array:
+def _unchanged(op: OnnxReader, _: Circuit) -> Array:
     op.require(not op.constant(2, 0), "training mode")
     op.require(onnx.helper.tensor_dtype_to_np_dtype(op.option("to", 1)).kind == "f", "a type that is no float")
     return op.tensor()
 
 
-def _extreme(op: Reader, net: Network) -> Array:
+def _extreme(op: OnnxReader, net: Circuit) -> Array:
     sign = 1 if op.node.op_type == "Max" else -1
     return reduce(lambda first, second: net.extreme(sign, first, second), map(op.tensor, range(len(op.node.input))))
 
 
-_NEAREST = {"mode", "nearest_mode", "coordinate_transformation_mode", "cubic_coeff_a"}
-_OPERATORS: dict[str, Callable[[Reader, Network], Array]] = {
+_OPERATORS: dict[str, Callable[[OnnxReader, Circuit], Array]] = {
     **dict.fromkeys(FUNCTIONS, lambda op, net: net.activate(op.node.op_type, op.tensor())),
     **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceMin"], _reduce),
     **dict.fromkeys(["Cast", "Dropout", "Identity"], _unchanged),
-    "Add": _sum,
-    "Sum": _sum,
-    "ReduceSum": _reduce,
-    "MatMul": _matmul,
-    "Gemm": _gemm,
-    "Conv": _conv,
+    **dict.fromkeys(["Add", "Sum"], _sum),
+    **dict.fromkeys(["Max", "Min"], _extreme),
     "AveragePool": _average_pool,
-    "MaxPool": _max_pool,
     "BatchNormalization": _batch_normalisation,
-    "Max": _extreme,
-    "Min": _extreme,
     "Clip": _clip,
+    "Conv": _conv,
+    "Gemm": _gemm,
     "HardSigmoid": _hard_sigmoid,
-    "Flatten": _reshape,
-    "Reshape": _reshape,
+    "MatMul": _matmul,
+    "MaxPool": _max_pool,
     "Pad": _pad,
+    "ReduceSum": _reduce,
+    "Flatten": lambda op, _: op.tensor().reshape(math.prod(op.tensor().shape[: op.option("axis", 1)]), -1),
     "Abs": lambda op, net: _leaky(net, op.tensor(), -1.0),
     "LeakyRelu": lambda op, net: _leaky(net, op.tensor(), op.option("alpha", 0.01)),
     "PRelu": lambda op, net: _leaky(net, op.tensor(), op.constant(1)),

@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 
 from vnnkit import spec
-from vnnkit.certificate.format import ranges, starts
-from vnnkit.certificate.network import LARGEST, Network, UncoveredError
-from vnnkit.certificate.operators import Reader
+from vnnkit.certificate.format import ranges, require, starts
+from vnnkit.certificate.network import Circuit, UncoveredError, covered
+from vnnkit.certificate.operators import OnnxReader
 from vnnkit.query import tree
 from vnnkit.query.tree import And, Array, Compare, Formula, Number, Or, Role, Table, Variable
 
-_CONSTANT = -1
-Sum = dict[int, Fraction]
+_CONSTANT, _MOST_PARTS = -1, spec.limit("certificate-atoms")
+Terms = dict[int, Fraction]
 
 
 class BoundModel(NamedTuple):
@@ -29,22 +29,21 @@ class BoundModel(NamedTuple):
 class Atom(NamedTuple):
     """Where the option is taken, `sum(factor * element) + constant <= 0`, or `< 0` if strict."""
 
-    terms: Sum
+    terms: Terms
     constant: Fraction
     strict: bool
     option: int
 
 
-class Statement:
+class Assertions:
     """Option 0 is the whole query, and the only option of disjunction 0. Any other is an operand of an `or`.
 
     Disjunction `d` is asserted by the option `parent[d]`, and has the options from `first_option[d]` on.
     """
 
     def __init__(self, query: tree.Statement, models: Mapping[str, BoundModel]) -> None:
-        if not query.is_real:
-            raise UncoveredError("a query in a float or integer type")
-        self.network, self.atoms = Network(query.input_count), list[Atom]()
+        require(query.is_real, "a query in a float or integer type", UncoveredError)
+        self.network, self.atoms = Circuit(query.input_count), list[Atom]()
         self._read_assertions(query.assertions)
         self.element_of = self._read_networks(query, models)
         for number, atom in enumerate(self.atoms):
@@ -53,8 +52,8 @@ class Statement:
         self.lengths = np.array([len(atom.terms) for atom in self.atoms], np.int64)
         self.first_term = starts(self.lengths)
         self.elements = np.array([element for atom in self.atoms for element in atom.terms], np.int64)
-        self.factors = _floats(factor for atom in self.atoms for factor in atom.terms.values())
-        self.constants = _floats(atom.constant for atom in self.atoms)
+        self.factors = covered([factor for atom in self.atoms for factor in atom.terms.values()])
+        self.constants = covered([atom.constant for atom in self.atoms])
         self.option_of = np.array([atom.option for atom in self.atoms], np.int64)
         self._read_boxes()
 
@@ -70,8 +69,7 @@ class Statement:
                     options += (operands := _opened(part, Or))
                     parent.append(option)
                     counts.append(len(operands))
-            if len(options) + len(self.atoms) > spec.limit("certificate-atoms"):
-                raise UncoveredError(f"a query {spec.limit_message('certificate-atoms')}")
+            require(len(options) + len(self.atoms) <= _MOST_PARTS, "a query this large", UncoveredError)
         self.parent, self.first_option = np.array(parent), starts(np.array(counts))
         self.disjunction_of = np.repeat(np.arange(len(counts)), counts)
 
@@ -94,20 +92,15 @@ class Statement:
                     element_of[variable] = min(known, default=variable)
                 name, shape, dtype = model.ports[tensor.name]
                 inputs[name] = element_of[tensor.span].reshape(shape).copy()
-                if dtype.kind != "f":
-                    raise UncoveredError("an input that is no float")
+                require(dtype.kind == "f", "an input that is no float", UncoveredError)
             computed = [tensor for tensor in declared.tensors if tensor.role is not Role.INPUT]
             wanted = [model.ports[tensor.name][0] for tensor in computed]
             key = (id(model.proto), *wanted, *((name, each.shape, each.tobytes()) for name, each in inputs.items()))
-            try:
-                if key not in read:
-                    read[key] = Reader(self.network, declared.name, model.proto, dict(model.weights), inputs).read(
-                        wanted
-                    )
-                for tensor, elements in zip(computed, read[key], strict=True):
-                    element_of[tensor.span] = elements.reshape(tensor.size)
-            except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as fault:
-                raise UncoveredError(f"the model of {declared.name} ({type(fault).__name__}: {fault})") from None
+            if key not in read:
+                reader = OnnxReader(self.network, declared.name, model.proto, dict(model.weights), inputs)
+                read[key] = reader.read(wanted)
+            for tensor, elements in zip(computed, read[key], strict=True):
+                element_of[tensor.span] = elements.reshape(tensor.size)
         return element_of
 
     def _equal_variables(self) -> dict[int, list[int]]:
@@ -137,23 +130,22 @@ class Statement:
         lower, upper = np.full(shape, -np.inf), np.full(shape, np.inf)
         zeros = [*np.flatnonzero(self.element_of[:inputs] != np.arange(inputs)), inputs]
         lower[zeros] = upper[zeros] = 0
-        self.take(np.zeros(1, np.int64), lower, upper)
+        self.take(np.zeros(1, np.int64), lower, upper, np.zeros(1, np.int64))
         return lower, upper
 
-    def take(self, options: Array, lower: Array, upper: Array) -> None:
-        """Narrow each column of these bounds to the box of its option."""
-        columns, rows = ranges(self.first_box_atom[options], np.diff(self.first_box_atom)[options])
+    def take(self, options: Array, lower: Array, upper: Array, columns: Array) -> None:
+        """Narrow those columns of the bounds, each to the box of its option."""
+        owners, rows = ranges(self.first_box_atom[options], np.diff(self.first_box_atom)[options])
         inputs = self.elements[self.first_term[self.box_atoms[rows]]]
-        np.maximum.at(lower, (inputs, columns), self._limits[rows, 0])
-        np.minimum.at(upper, (inputs, columns), self._limits[rows, 1])
+        np.maximum.at(lower, (inputs, columns[owners]), self._limits[rows, 0])
+        np.minimum.at(upper, (inputs, columns[owners]), self._limits[rows, 1])
 
 
 def _opened(formula: Formula, connective: type[And | Or]) -> list[Formula]:
     """The operands of the connective, however it is nested. `!=` is an `or`, and a lone operand stands for itself."""
     found, stack, steps = list[Formula](), [formula], 0
     while stack:
-        if (steps := steps + 1) > spec.limit("certificate-atoms"):
-            raise UncoveredError(f"a query {spec.limit_message('certificate-atoms')}")
+        require((steps := steps + 1) <= _MOST_PARTS, "a query this large", UncoveredError)
         if isinstance(part := stack.pop(), Table):
             stack.append(part.expanded())
         elif isinstance(part, Compare) and part.relation == "!=":
@@ -165,39 +157,25 @@ def _opened(formula: Formula, connective: type[And | Or]) -> list[Formula]:
     return found
 
 
-def _linear(term: tree.Term, operands: list[Sum]) -> Sum:
+def _linear(term: tree.Term, operands: list[Terms]) -> Terms:
     if isinstance(term, Number | Variable):
         return {_CONSTANT: term.value} if isinstance(term, Number) else {term.index: Fraction(1)}
-    if term.operator not in ("+", "-", "*"):
-        raise UncoveredError(f"`{term.operator}` in a query")
+    require(term.operator in ("+", "-", "*"), f"`{term.operator}` in a query", UncoveredError)
     if term.operator != "*":
         added = len(operands) if term.operator == "+" else min(1, len(operands) - 1)
         negated = ((key, -factor) for part in operands[added:] for key, factor in part.items())
         return _added([*(item for part in operands[:added] for item in part.items()), *negated])
     product, *others = sorted(operands, key=lambda part: part.keys() <= {_CONSTANT})
     for other in others:
-        if other.keys() - {_CONSTANT}:
-            raise UncoveredError("a product of variables")
+        require(other.keys() <= {_CONSTANT}, "a product of variables", UncoveredError)
         product = _added((key, factor * other.get(_CONSTANT, 0)) for key, factor in product.items())
-        if any(
-            (each.numerator * each.denominator).bit_length() > 8 * spec.limit("digits") for each in product.values()
-        ):
-            raise UncoveredError(f"a product {spec.limit_message('digits')}")
+        bits = max(((each.numerator * each.denominator).bit_length() for each in product.values()), default=0)
+        require(bits <= 8 * spec.limit("digits"), "a product with that many digits", UncoveredError)
     return product
 
 
-def _added(items: Iterable[tuple[int, Fraction]]) -> Sum:
-    total: Sum = {}
+def _added(items: Iterable[tuple[int, Fraction]]) -> Terms:
+    total: Terms = {}
     for key, factor in items:
         total[key] = total[key] + factor if key in total else factor
     return {key: factor for key, factor in total.items() if factor}
-
-
-def _floats(numbers: Iterable[Fraction]) -> Array:
-    try:
-        floats = np.array(list(map(float, numbers)))
-    except OverflowError:
-        floats = np.array([np.inf])
-    if not (np.abs(floats) <= LARGEST).all():
-        raise UncoveredError("a number past 1e50")
-    return floats

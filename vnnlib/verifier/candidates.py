@@ -49,6 +49,7 @@ class CandidateChecker:
         self._control, self._lowered, self._cases, self._deferred = control, lowered, cases, deferred
         self._problem, self._padded = problem, padded
         self.jobs, self.attack, self.records = control.jobs, control.attack, control.records
+        self.needs_hints = False
         self.check, self.notify = control.check, control.notify
         self._doubts: list[str] = []
         self._misses, self._best_bound = 0, np.nan
@@ -131,8 +132,11 @@ class CandidateChecker:
         if self._padded:
             return _TOO_CLOSE
         from vnnkit.verifier.exact import solutions
+        from vnnkit.verifier.linear_leaf import is_refuted_by_farkas
 
         with self._exact_lock:
+            if is_refuted_by_farkas(subdomain, self._cases, self._lowered, self._control):
+                return Proved.by("Farkas", self._problem.cases)
             points = solutions(subdomain, self._cases, self._deferred, self._lowered, self._control)
             if points is None:
                 self.check()

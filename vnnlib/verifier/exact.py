@@ -1,4 +1,4 @@
-"""Settling, in exact arithmetic, a leaf of the search that floats cannot."""
+"""Settling, in exact arithmetic, a leaf of the search that floats cannot and Farkas's lemma does not: by z3."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,6 +28,7 @@ from vnnkit.query.tree import (
     walk,
 )
 from vnnkit.verifier.control import Control
+from vnnkit.verifier.linear_leaf import overlapping_cases
 from vnnkit.verifier.lowering.encoding import Cases
 from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.network.activations import RELU, SQUARE, STEP, TRUNCATE
@@ -78,12 +79,8 @@ def solutions(
 
 
 def _overlapping(cases: Cases, subdomain: Subdomain, lowered: Variables) -> Formula:
-    lower, upper = cases.lower[:, lowered.inputs], cases.upper[:, lowered.inputs]
-    overlaps = np.asarray(((lower <= subdomain.upper.T) & (upper >= subdomain.lower.T)).all(axis=1))[cases.box_of]
-    form = cases.form
-    alternatives = (
-        all_of(map(form.inequalities.exact, form.alternatives[case])) for case in np.flatnonzero(overlaps).tolist()
-    )
+    form, overlapping = cases.form, overlapping_cases(cases, subdomain, lowered)
+    alternatives = (all_of(map(form.inequalities.exact, form.alternatives[case])) for case in overlapping)
     return all_of([*map(form.inequalities.exact, form.common), any_of(alternatives)])
 
 

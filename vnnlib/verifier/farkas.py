@@ -4,6 +4,7 @@ A linear program in floats says which inequalities and which inputs matter. That
 inputs there are.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
@@ -16,10 +17,12 @@ from vnnkit.verifier.network.rounding import Array
 
 # Depths and coefficients are relative to each inequality's range in the box. Below this, floats cannot tell their sign.
 UNCLEAR = 1e-6
+# An inequality with more slack than this takes no part in a tie.
+NEARLY_TIGHT = 1e-4
 Bound = Fraction | float
 
 
-class Inequality(NamedTuple):
+class ExactInequality(NamedTuple):
     """`sum(coefficient * input) + constant <= 0`, or `< 0` if strict."""
 
     coefficients: Mapping[int, Fraction]
@@ -65,7 +68,7 @@ def least_excess(matrix: Array, constants: Array, lower: Array, upper: Array) ->
     return LeastExcess(centre + radius * values[:-1], values[-1], multipliers, -(rows @ values + offsets))
 
 
-def combination(inequalities: Sequence[Inequality], multipliers: Mapping[int, Fraction]) -> Inequality:
+def combination(inequalities: Sequence[ExactInequality], multipliers: Mapping[int, Fraction]) -> ExactInequality:
     """The sum of the inequalities at those positions, each times its multiplier."""
     coefficients, constant, strict = defaultdict[int, Fraction](Fraction), Fraction(0), False
     for position, multiplier in multipliers.items():
@@ -74,16 +77,53 @@ def combination(inequalities: Sequence[Inequality], multipliers: Mapping[int, Fr
         strict = strict or (inequality.strict and multiplier > 0)
         for column, coefficient in inequality.coefficients.items():
             coefficients[column] += multiplier * coefficient
-    return Inequality({column: value for column, value in coefficients.items() if value}, constant, strict)
+    return ExactInequality({column: value for column, value in coefficients.items() if value}, constant, strict)
 
 
 def farkas_multipliers(
-    inequalities: Sequence[Inequality], lower: Sequence[Bound], upper: Sequence[Bound], seconds: Callable[[], float]
+    inequalities: Sequence[ExactInequality], lower: Array, upper: Array, seconds: Callable[[], float]
 ) -> dict[int, Fraction] | None:
-    """Positive multipliers whose `combination` holds nowhere in the box, if some are found.
+    """By position, positive multipliers whose `combination` holds nowhere in the box, if some are found.
 
-    A bound is a fraction, or an infinite float. The box must not be empty.
+    Inequalities on one input narrow the box while the others are solved, and get their multipliers afterwards.
     """
+    least, most = ([Fraction(end) if math.isfinite(end) else end for end in side.tolist()] for side in (lower, upper))
+    ends, general = dict[tuple[int, bool], int](), []
+    for position in sorted(range(len(inequalities)), key=lambda position: inequalities[position].strict):
+        coefficients, constant, strict = inequalities[position]
+        if len(coefficients) != 1 or strict:
+            general.append(position)
+        if len(coefficients) == 1:
+            [(column, factor)] = coefficients.items()
+            if factor > 0 and -constant / factor <= most[column]:
+                most[column], ends[column, True] = -constant / factor, position
+            elif factor < 0 and -constant / factor >= least[column]:
+                least[column], ends[column, False] = -constant / factor, position
+
+    def unit(position: int, column: int) -> Fraction:
+        return 1 / abs(inequalities[position].coefficients[column])
+
+    for column in range(len(least)):
+        if least[column] > most[column]:
+            return {ends[key]: unit(ends[key], column) for key in ((column, False), (column, True)) if key in ends}
+    if (found := _multipliers_in_box([inequalities[k] for k in general], least, most, seconds)) is None:
+        return None
+    multipliers = {general[k]: multiplier for k, multiplier in found.items()}
+    for column, slope in combination(inequalities, multipliers).coefficients.items():
+        end = (least if slope > 0 else most)[column]
+        if end != (lower if slope > 0 else upper)[column].item():
+            position = ends[column, slope < 0]
+            multipliers[position] = multipliers.get(position, 0) + abs(slope) * unit(position, column)
+    return multipliers
+
+
+def _multipliers_in_box(
+    inequalities: Sequence[ExactInequality],
+    lower: Sequence[Bound],
+    upper: Sequence[Bound],
+    seconds: Callable[[], float],
+) -> dict[int, Fraction] | None:
+    """A bound is a fraction, or an infinite float. The box is not empty."""
     matrix = np.zeros((len(inequalities), len(lower)))
     for row, inequality in zip(matrix, inequalities, strict=True):
         row[list(inequality.coefficients)] = list(inequality.coefficients.values())
@@ -94,6 +134,7 @@ def farkas_multipliers(
     slopes = guess.multipliers @ matrix
     is_clear = np.abs(slopes) > UNCLEAR * (guess.multipliers @ np.abs(matrix))
     corner = {k: lower[k] if slopes[k] > 0 else upper[k] for k in np.flatnonzero(is_clear).tolist()}
+    corner |= {k: lower[k] for k in range(len(lower)) if lower[k] == upper[k]}
     corner = {k: end for k, end in corner.items() if isinstance(end, Fraction)}
     tried: list[list[int]] = []
     for matters in (guess.multipliers > 0, guess.slacks < UNCLEAR, np.ones(len(matrix), bool)):
@@ -112,7 +153,7 @@ def farkas_multipliers(
 
 
 def _solve_dual(
-    inequalities: Sequence[Inequality],
+    inequalities: Sequence[ExactInequality],
     rows: Sequence[int],
     corner: Mapping[int, Bound],
     lower: Sequence[Bound],

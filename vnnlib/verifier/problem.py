@@ -79,10 +79,12 @@ class SearchContext(Deadline, Protocol):
     """What a search cannot do by itself, since it knows neither the model nor the query.
 
     `attack` says whether sampling and gradient descent are allowed, and `records` whether to keep the tree's details.
+    With `needs_hints`, only those searches may run whose trees make a certificate.
     """
 
     attack: bool
     records: bool
+    needs_hints: bool
 
     def offer(self, points: Array) -> Found | Open:
         """Try inputs that seem to solve the problem: (inputs, points), the best first. Return the result if final."""

@@ -112,6 +112,10 @@ class _Certification:
             self._outcome = certificate_for(instance, verdict.refutation, control, time.process_time() - self._started)
         except NoCertificateError as reason:
             self._outcome = str(reason)
+        except StoppedError:
+            raise
+        except Exception as fault:  # The verdict must not be lost for the sake of its certificate.
+            self._outcome = f"making it failed ({type(fault).__name__}: {fault})"
 
     def save(self, path: Path) -> Unsat | None:
         """The verdict, if it is `unsat`. That stands even if time ran out afterwards."""

@@ -8,18 +8,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from vnnkit.certificate.check import Checker, InvalidError
-from vnnkit.certificate.format import MAGIC, SUFFIX, Certificate, MalformedError, decode
+from vnnkit.certificate.format import SUFFIX, Certificate, MalformedError
 from vnnkit.certificate.network import UncoveredError
-from vnnkit.certificate.statement import BoundModel, Statement
+from vnnkit.certificate.statement import Assertions, BoundModel
 from vnnkit.diagnostics import Finding, error
 from vnnkit.files import PathLike, locate, plain_name, read_bytes
 from vnnkit.instance import Instance
+from vnnkit.stopping import StoppedError
+from vnnkit.witness.certificate_file import MAGIC, decode
 
 _REPORT_SECONDS = 2.0
-
-
-class CheckStoppedError(Exception):
-    """The caller's `stop` returned true."""
 
 
 def is_certificate(path: PathLike) -> bool:
@@ -34,11 +32,16 @@ def read_certificate(path: PathLike) -> Certificate:
         raise error("malformed-certificate", str(fault), path) from None
 
 
-def statement_of(instance: Instance) -> Statement:
+def statement_of(instance: Instance) -> Assertions:
     """Raises UncoveredError."""
     ports = {name: (link.name, link.shape, link.dtype) for name, link in instance.links.items()}
     models = {name: BoundModel(model.proto, model.fed, ports) for name, model in instance.models.items()}
-    return Statement(instance.query, models)
+    try:
+        with np.errstate(all="ignore"):
+            return Assertions(instance.query, models)
+    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as fault:
+        # NumPy, or ONNX's reference implementation, met shapes or numbers that the checker has no reading for.
+        raise UncoveredError(f"this instance ({type(fault).__name__}: {fault})") from None
 
 
 def first_fault(
@@ -55,7 +58,7 @@ def first_fault(
     def tick(done: int) -> None:
         nonlocal next_report
         if stop():
-            raise CheckStoppedError
+            raise StoppedError
         if time.monotonic() > next_report:
             next_report = time.monotonic() + _REPORT_SECONDS
             progress(f"checked {done:,} of {len(certificate.nodes):,} nodes")

@@ -108,7 +108,7 @@ def judge_certificate(
     progress: Callable[[str], None] = lambda _: None,
     stop: Callable[[], bool] = bool,
 ) -> Validation:
-    """Raises `CheckStoppedError` once `stop` returns true."""
+    """Raises `StoppedError` once `stop` returns true."""
     from vnnkit.witness.certificates import first_fault, read_certificate
 
     try:

@@ -180,7 +180,7 @@ class Core:
 
     def legend(self) -> dict[str, Any]:
         """The notes that a reader of a tree needs, to tell what its multipliers belong to and rest on."""
-        return {"layers": self.layers, "lemmas": self.lemmas}
+        return {"layers": self.layers, "lemmas": self.lemmas, "box": self.box}
 
     def input_split(self, free_input: int, value: float) -> InputSplit:
         return InputSplit(int(self.free[free_input]), float(value))

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.network.activations import RELU, Activation
-from vnnkit.verifier.network.rounding import Array
+from vnnkit.verifier.network.rounding import SLOPE_RAMP, Array
 
-SLOPE_RAMP = 1000
 _ENVELOPE_SAMPLES = np.array([0.001, *np.linspace(0, 1, 13)[1:-1], 0.999])
 
 
@@ -51,8 +50,7 @@ class ReluLines:
         self._intercept = np.where(self._is_unstable, -lower * self._chord, 0)
         # A fixed sign is the constraint `sign * z <= 0`.
         self._sign = np.where(self._is_unstable, 0, 1 - 2 * self._chord)
-        # The slope that leaves the smaller area is 0 or 1. A steep ramp joins them, so that a checker whose bounds
-        # differ by a rounding arrives at the same slope.
+        # The slope that leaves the smaller area is 0 or 1, and a steep ramp joins the two.
         ramp = np.clip(SLOPE_RAMP * (upper + lower) / (upper - lower) - 1, 0, 1)
         self.start = np.where(self._is_unstable, ramp, 0).astype(lower.dtype)
         self.least = 0.0

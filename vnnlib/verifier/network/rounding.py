@@ -17,6 +17,8 @@ TINY = 1e-200
 HUGE = 1e100
 # Covers the few operations around each sum, and the error of NumPy's exp, log, tanh and power.
 SPARE_STEPS = 32
+# How steeply a ReLU's default slope goes from 0 to 1. With a jump, one rounding could change a checker's bound by much.
+SLOPE_RAMP = 1000
 
 
 def gamma(steps: int) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from vnnkit.certificate.format import CUT, HINT, NODE, Certificate, End, Hint, ranges, starts
-from vnnkit.certificate.statement import Statement
+from vnnkit.certificate.statement import Assertions
 from vnnkit.query.tree import Array
 
 # The rank of a lemma among its node's children. Branches have the ranks from 0 on.
@@ -28,7 +28,7 @@ class Draft:
     Variables have the checker's own numbers until the draft is `finished`.
     """
 
-    def __init__(self, statement: Statement) -> None:
+    def __init__(self, statement: Assertions) -> None:
         self.statement = statement
         self.nodes, self._links, self._count = np.zeros(64, NODE), np.zeros((64, 2), np.int64), 1
         self._owners, self._lengths, self._hints = [np.zeros(0, int)], [np.zeros(0, int)], [np.zeros(0, HINT)]

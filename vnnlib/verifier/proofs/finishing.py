@@ -6,22 +6,15 @@ This enumerates the leaf's linear pieces, with a linear program for each, so it 
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from itertools import compress
 
 import numpy as np
 
-from vnnkit.certificate.bounds import Entries, Relaxation
-from vnnkit.certificate.check import Regions
+from vnnkit.certificate.bounds import Bounder, Entries
+from vnnkit.certificate.check import Domains
 from vnnkit.certificate.exact import exact_line, refutes
 from vnnkit.certificate.format import Hint, ranges
-from vnnkit.verifier.farkas import (
-    UNCLEAR,
-    Bound,
-    Inequality,
-    LeastExcess,
-    combination,
-    farkas_multipliers,
-    least_excess,
-)
+from vnnkit.verifier.farkas import NEARLY_TIGHT, UNCLEAR, ExactInequality, LeastExcess, farkas_multipliers, least_excess
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.proofs.draft import Draft, NoCertificateError, hints
 from vnnkit.verifier.proofs.outline import Disjunctions
@@ -30,7 +23,7 @@ _MOST_OPEN_NEURONS = 40
 _MOST_LONE_ATOMS = 8
 
 
-def finish(draft: Draft, disjunctions: Disjunctions, node: int, region: Regions, seconds: Callable[[], float]) -> None:
+def finish(draft: Draft, disjunctions: Disjunctions, node: int, region: Domains, seconds: Callable[[], float]) -> None:
     """`seconds` is the time that is left. It may raise."""
     stack, statement = [(node, region)], draft.statement
     while stack:
@@ -44,7 +37,7 @@ def finish(draft: Draft, disjunctions: Disjunctions, node: int, region: Regions,
             for option, branch in draft.split_disjunction(node, pending[0]):
                 stack.append((branch, part := region.take(np.zeros(1, int))))
                 part.taken[pending[0]] = option
-                statement.take(np.array([option]), part.lower, part.upper)
+                statement.take(np.array([option]), part.lower, part.upper, np.zeros(1, int))
         elif 0 < len(neurons) <= _MOST_OPEN_NEURONS:
             inactive, active = (region.take(np.zeros(1, int)) for _ in range(2))
             inactive.upper[neurons[0]] = active.lower[neurons[0]] = 0
@@ -56,7 +49,7 @@ def finish(draft: Draft, disjunctions: Disjunctions, node: int, region: Regions,
 class _Leaf:
     """Its inequalities are the asserted atoms, and then the signs to which ReLUs were split."""
 
-    def __init__(self, draft: Draft, node: int, region: Regions, seconds: Callable[[], float]) -> None:
+    def __init__(self, draft: Draft, node: int, region: Domains, seconds: Callable[[], float]) -> None:
         seconds()
         self._draft, self._node, self._seconds, statement = draft, node, seconds, draft.statement
         self._statement, self._inputs = statement, statement.network.inputs
@@ -78,18 +71,18 @@ class _Leaf:
         if (self._lower > self._upper).any():
             return True
         terms = len(self._statement.elements) + len(self._fenced)
-        relaxation = Relaxation(self._statement.network, self._lower[:, None], self._upper[:, None], terms)
+        bounder = Bounder(self._statement.network, self._lower[:, None], self._upper[:, None], terms)
         count = len(self._atoms) + len(self._fenced)
-        lines = self._lines(relaxation, np.eye(count))
-        usable = np.isfinite(lines[-1])
+        lines = self._lines(bounder, np.eye(count))
+        is_usable = np.isfinite(lines).all()
         box = self._lower[: self._inputs], self._upper[: self._inputs]
-        guess = least_excess(lines[:-1, usable].T, lines[-1, usable], *box) if usable.all() else None
-        if guess and guess.excess > 0 and self._close_in_floats(relaxation, guess.multipliers):
+        guess = least_excess(lines[:-1].T, lines[-1], *box) if is_usable else None
+        if guess and guess.excess > 0 and self._close_in_floats(bounder, guess.multipliers):
             return True
         lone = ({atom: 1} for atom in self._atoms[:_MOST_LONE_ATOMS].tolist())
         return any(self._close_with(weights, {}) for weights in lone) or self._close_exactly(guess)
 
-    def _lines(self, relaxation: Relaxation, multipliers: Array) -> Array:
+    def _lines(self, bounder: Bounder, multipliers: Array) -> Array:
         """For each column of multipliers, the checker's line under that sum of the inequalities."""
         statement, (weights, prices) = self._statement, np.split(multipliers, [len(self._atoms)])
         rows, columns = np.nonzero(weights)
@@ -99,15 +92,15 @@ class _Leaf:
         given = dict.fromkeys((Hint.SLOPE, Hint.MULTIPLIER), Entries(rows[:0], rows[:0], rows[:0]))
         given[Hint.PRICE] = Entries(self._fenced[rows], priced, self._signs[rows] * prices[rows, priced])
         objective = Entries(statement.elements[terms], columns[which], factors)
-        lines = relaxation.substitute(np.zeros(multipliers.shape[1], int), objective, given)
+        lines = bounder.substitute(np.zeros(multipliers.shape[1], int), objective, given)
         lines[-1] += statement.constants[self._atoms] @ weights
         return lines
 
-    def _close_in_floats(self, relaxation: Relaxation, multipliers: Array) -> bool:
+    def _close_in_floats(self, bounder: Bounder, multipliers: Array) -> bool:
         """Only with room to spare, since the checker's rounding depends on the regions that it takes together."""
-        line = self._lines(relaxation, multipliers[:, None])
-        size = relaxation.reach[: self._inputs, 0] @ np.abs(line[:-1, 0]) + abs(line[-1, 0])
-        if not relaxation.least(line, np.zeros(1, int))[0] > 1e-8 * size or not multipliers.max() < 1e40:
+        line = self._lines(bounder, multipliers[:, None])
+        size = bounder.reach[: self._inputs, 0] @ np.abs(line[:-1, 0]) + abs(line[-1, 0])
+        if not bounder.least(line, np.zeros(1, int))[0] > 1e-8 * size or not multipliers.max() < 1e40:
             return False
         weights, prices = np.split(multipliers, [len(self._atoms)])
         parts = hints(Hint.WEIGHT, self._atoms, weights), hints(Hint.PRICE, self._fenced, self._signs * prices)
@@ -115,66 +108,29 @@ class _Leaf:
         return True
 
     def _close_exactly(self, guess: LeastExcess | None) -> bool:
-        lower, upper, ends = self._exact_box()
-        for column in range(self._inputs):
-            if lower[column] >= upper[column] and self._close_with(self._cancelling(column, ends), {}):
-                return True
-        strict = [atom for atom in self._box_atoms.tolist() if self._statement.atoms[atom].strict]
-        if guess and guess.excess < -UNCLEAR:
-            return False
+        """Only the inequalities that are about tight at the guess are worked out in fractions."""
         units = [({atom: 1}, dict[int, int]()) for atom in self._atoms.tolist()]
         units += [
             ({}, {neuron: sign}) for neuron, sign in zip(self._fenced.tolist(), self._signs.tolist(), strict=True)
         ]
         if guess:
-            units = [unit for unit, slack in zip(units, guess.slacks, strict=True) if slack < 100 * UNCLEAR]
-        known = [(unit, row) for unit in [*units, *(({a: 1}, {}) for a in strict)] if (row := self._inequality(*unit))]
-        inequalities = [row for _, row in known]
-        if not known or (found := farkas_multipliers(inequalities, lower, upper, self._seconds)) is None:
+            is_tight = (guess.slacks < NEARLY_TIGHT) & (guess.excess > -UNCLEAR)
+            units = list(compress(units, is_tight))
+        known = [(unit, row) for unit in units if (row := self._inequality(*unit))]
+        known += [(({k: 1}, {}), ExactInequality(*self._statement.atoms[k][:3])) for k in self._box_atoms.tolist()]
+        box = self._lower[: self._inputs], self._upper[: self._inputs]
+        if (found := farkas_multipliers([row for _, row in known], *box, self._seconds)) is None:
             return False
         weights = {atom: found[k] for k in found for atom in known[k][0][0]}
         prices = {neuron: sign * found[k] for k in found for neuron, sign in known[k][0][1].items()}
-        # Where a bound of the box is no float, the region is a little wider, and the bound's own atom must be used.
-        for column, slope in combination(inequalities, found).coefficients.items():
-            end = (lower if slope > 0 else upper)[column]
-            if float(end) != end:
-                atom = ends[column, slope < 0]
-                weights[atom] = weights.get(atom, 0) - slope / self._statement.atoms[atom].terms[column]
         return self._close_with(weights, prices)
 
-    def _exact_box(self) -> tuple[list[Bound], list[Bound], dict[tuple[int, bool], int]]:
-        """The bounds, and by input and side (true for the upper) the atom that gives the bound, if one does."""
-        sides: list[list[Bound]] = [
-            [Fraction(end) if math.isfinite(end) else end for end in side[: self._inputs].tolist()]
-            for side in (self._lower, self._upper)
-        ]
-        ends = {}
-        for number in sorted(self._box_atoms.tolist(), key=lambda number: self._statement.atoms[number].strict):
-            atom = self._statement.atoms[number]
-            [(column, factor)] = atom.terms.items()
-            end, is_upper = -atom.constant / factor, factor > 0
-            if end <= sides[1][column] if is_upper else end >= sides[0][column]:
-                sides[is_upper][column], ends[column, is_upper] = end, number
-        return sides[0], sides[1], ends
-
-    def _cancelling(self, column: int, ends: dict[tuple[int, bool], int]) -> dict[int, Fraction]:
-        """Weights that add up an input's two bounds. Nothing unless one is strict or they cross."""
-        atoms = {
-            number: self._statement.atoms[number]
-            for side in (False, True)
-            if (number := ends.get((column, side))) is not None
-        }
-        weights = {number: 1 / abs(atom.terms[column]) for number, atom in atoms.items()}
-        is_tight = len(atoms) == 2 and sum(weights[number] * atom.constant for number, atom in atoms.items()) == 0
-        is_float = all(float(atom.constant * weights[k]) == atom.constant * weights[k] for k, atom in atoms.items())
-        return weights if any(atom.strict for atom in atoms.values()) or not (is_tight or is_float) else {}
-
-    def _inequality(self, weights: dict[int, int], prices: dict[int, int]) -> Inequality | None:
+    def _inequality(self, weights: dict[int, int], prices: dict[int, int]) -> ExactInequality | None:
         try:
             coefficients, constant = exact_line(self._statement, weights, prices, self._lower, self._upper)
         except ArithmeticError:
             return None
-        return Inequality(coefficients, constant, any(self._statement.atoms[atom].strict for atom in weights))
+        return ExactInequality(coefficients, constant, any(self._statement.atoms[atom].strict for atom in weights))
 
     def _close_with(self, weights: dict[int, Fraction] | dict[int, int], prices: dict[int, Fraction]) -> bool:
         scale = math.lcm(*(value.denominator for part in (weights, prices) for value in part.values()))

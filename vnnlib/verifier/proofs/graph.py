@@ -38,7 +38,7 @@ class _StepOperator(Operator):
         return result
 
     def converted(self, convert: Convert) -> _StepOperator:
-        divisor = None if self.step.divisor is None else convert(self.step.divisor)
+        divisor = convert(self.step.divisor)
         return _StepOperator(replace(self.step, weights=convert(self.step.weights), divisor=divisor))
 
     def cropped(self, rows: Array) -> Crop:
@@ -48,12 +48,12 @@ class _StepOperator(Operator):
 class EngineView:
     """`first_neuron` has, for the node of each activation, the checker's variable for its first element."""
 
-    def __init__(self, network: checked.Network) -> None:
+    def __init__(self, network: checked.Circuit) -> None:
         self._zero, self.input = network.inputs, Node(network.inputs)
         self._nodes, self._starts = [self.input], [0]
         self.first_neuron: dict[Node, int] = {}
         for step in network.steps:
-            if isinstance(step, checked.Layer):
+            if isinstance(step, checked.Neurons):
                 source = self._sums(step.index[:, None], np.ones((len(step.index), 1)))
                 node: Node = Unary(source.size, source, _ACTIVATIONS[step.function])
                 self.first_neuron[node] = step.neurons.start
@@ -76,7 +76,7 @@ class EngineView:
             if np.array_equal(elements, start + np.arange(node.size)[:, None]) and (factors == 1).all():
                 return node
         bias = np.zeros((len(elements), 1))
-        return self._affine(checked.Linear(slice(0), elements[..., None], self._zero, factors[:, None], bias))
+        return self._affine(checked.Linear(slice(0), elements[..., None], self._zero, factors[:, None], bias, bias + 1))
 
     def _affine(self, step: checked.Linear) -> Affine:
         source_of = np.where(step.index == self._zero, -1, np.searchsorted(self._starts, step.index, "right") - 1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.certificate.format import Refresh
-from vnnkit.certificate.statement import Statement
+from vnnkit.certificate.statement import Assertions
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import Problem
 from vnnkit.verifier.proofs.draft import Draft, NoCertificateError
@@ -28,7 +28,7 @@ class _Path(NamedTuple):
 class Disjunctions:
     """How a statement's disjunctions nest. `bounds_inputs` marks those with a bound on an input anywhere inside."""
 
-    def __init__(self, statement: Statement) -> None:
+    def __init__(self, statement: Assertions) -> None:
         self.statement = statement
         self.within: dict[int, list[int]] = {}
         for disjunction, option in enumerate(statement.parent.tolist()[1:], 1):
@@ -157,10 +157,6 @@ class Outline:
         has_points = np.asarray((self.problem.lower <= self.problem.upper).all(axis=0))[self.problem.box_of]
         return np.asarray(has_points & np.array([self._false_options.isdisjoint(each) for each in self._options], bool))
 
-    def is_plain(self) -> bool:
-        """Whether all cases have one box, so that a search bounds the neurons on the same box as the checker."""
-        return len(set(self.prepared)) == 1 and bool(self.is_possible().all())
-
     def problems(self) -> list[Problem]:
         """The possible cases: those of each box apart, unless the boxes are many."""
         problem = self.problem.take(self.is_possible())
@@ -173,7 +169,7 @@ class Outline:
         lower, upper = (side.repeat(len(examples), axis=1) for side in self._box)
         for depth in range(1, max(map(len, self._options), default=0)):
             options = [self._options[case][min(depth, len(self._options[case]) - 1)] for case in examples]
-            self.statement.take(np.array(options), lower, upper)
+            self.statement.take(np.array(options), lower, upper, np.arange(len(options)))
         return lower, upper, box_of
 
 

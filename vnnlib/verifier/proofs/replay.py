@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from vnnkit.certificate.format import Hint, Refresh
+from vnnkit.certificate.format import LARGEST_HINT, End, Hint, Refresh
 from vnnkit.verifier.bounds.core import Layer
 from vnnkit.verifier.bounds.lemmas import Lemmas
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.proofs.draft import LEMMA, hints
 from vnnkit.verifier.proofs.matching import Match
 from vnnkit.verifier.proofs.outline import Outline
+from vnnkit.verifier.search.kernels.notes import CutNote
 from vnnkit.verifier.tree import CaseSplit, InputSplit, NeuronSplit, Tree
 
 Notes = Mapping[str, Any]
-# These close a leaf with one bound for each limit. The others that leave no hints close only small leaves.
+# These close a leaf with one bound for each of its limits.
 _PLAIN_METHODS = ("intervals", "one pass")
-_SMALL_METHODS = ("stars", "z3")
 _MOST_PLAIN_CUTS = 100
 
 
@@ -31,7 +31,7 @@ def trees_by_case(tree: Tree, cases: Array, notes: Notes) -> Iterator[tuple[int,
         yield from ((case, tree, notes) for case in cases.tolist())
 
 
-class Replay:
+class Transcriber:
     """`is_literal` stays true while the checker will repeat the search's own bounds, up to rounding."""
 
     def __init__(self, outline: Outline, match: Match) -> None:
@@ -40,22 +40,33 @@ class Replay:
         self._prepared: set[int] = set()
         self.is_literal = True
 
-    def add_case(self, case: int, tree: Tree, notes: Notes) -> bool:
-        """False if the search left no hints that could be used."""
+    def can_use(self, tree: Tree, notes: Notes) -> bool:
+        """Not if the search changed the graph, or took a path that leaves no hints."""
+        if "layers" in notes:
+            nodes = [layer.node for layer in notes["layers"]] + [key[0] for key in notes["lemmas"] or ()]
+            return self._match.first_neuron.keys() >= set(nodes)
+        return tree.method in _PLAIN_METHODS and not tree.children
+
+    def add_case(self, case: int, tree: Tree, notes: Notes) -> None:
+        """A leaf without hints stays open, for `finish` to close."""
         outline, draft = self._outline, self._draft
-        if tree.method not in (None, "bound", *_PLAIN_METHODS, *_SMALL_METHODS) and "log" not in notes:
-            return False
         if notes.get("lemmas") and outline.prepared[case] not in self._prepared:
             self._prepared.add(outline.prepared[case])
             self._add_lemmas(outline.prepared[case], notes["lemmas"])
+        self.is_literal &= self._has_own_box(case, notes)
         limiting = outline.limiting_atoms(case)
         atoms = np.array([limiting.get(output, -1) for output in self._match.outputs.tolist()], np.int64)
         factors = np.where(atoms >= 0, self._match.scales * outline.scale[atoms], 0)
-        if "log" in notes:
-            self._add_log(outline.leaves[case], notes, atoms, factors)
-            return True
-        for node, leaf in self._add_tree(outline.leaves[case], tree, notes.get("tightens", False)):
-            if "multipliers" in leaf.hints and "layers" in notes:
+        nodes, trees = self._add_splits(outline.leaves[case], tree)
+        if notes.get("tightens"):
+            draft.nodes["refresh"][nodes] = np.maximum(draft.nodes["refresh"][nodes], Refresh.SUBSTITUTE)
+        if "free" in notes:
+            self._add_journals(nodes, trees, notes, atoms, factors)
+        for node, leaf in zip(nodes.tolist(), trees, strict=True):
+            if leaf.children or leaf.method == "cuts":
+                continue
+            has_multipliers = leaf.method in ("bound", "one pass") and "multipliers" in leaf.hints
+            if has_multipliers:
                 neurons = self._neurons_of(notes["layers"])
                 on_neurons, on_outputs = np.split(leaf.hints["multipliers"], [len(neurons)])
                 used = np.flatnonzero(on_outputs * factors > 0)
@@ -64,35 +75,68 @@ class Replay:
             if leaf.method in _PLAIN_METHODS:
                 for atom in list(limiting.values())[:_MOST_PLAIN_CUTS]:
                     draft.cut(node, hints(Hint.WEIGHT, [atom], outline.scale[atom]))
-            self.is_literal &= leaf.method == "bound"
-        return True
+            self.is_literal &= has_multipliers and leaf.method == "bound"
 
-    def _add_tree(self, root: int, tree: Tree, refreshes: bool) -> Iterator[tuple[int, Tree]]:
-        """Copies the splits on inputs and neurons, and yields what lies below them."""
-        stack, draft = [(root, tree)], self._draft
-        while stack:
-            node, tree = stack.pop()
-            if refreshes and draft.nodes[node]["refresh"] == Refresh.NONE:
-                draft.nodes[node]["refresh"] = Refresh.SUBSTITUTE
-            match tree.split:
+    def _has_own_box(self, case: int, notes: Notes) -> bool:
+        """Whether the search bounded the neurons on the case's box, as the checker does, and not on a wider one."""
+        problem = self._outline.problem
+        own = (side[self._match.inputs, problem.box_of[case]] for side in (problem.lower, problem.upper))
+        return "box" in notes and all(np.allclose(a[:, 0], b, 1e-12, 0) for a, b in zip(notes["box"], own, strict=True))
+
+    def _add_splits(self, root: int, tree: Tree) -> tuple[Array, list[Tree]]:
+        """Copies a tree's splits on inputs and neurons. Returns each node's number in the draft, and its tree."""
+        trees, parents, variables, values = [tree], [], [], []
+        for position, each in enumerate(trees):
+            match each.split:
                 case InputSplit(element, value):
-                    branches = draft.split(node, self._match.inputs[element], value)
+                    variables.append(self._match.inputs[element])
                 case NeuronSplit(layer, element, value, _):
-                    branches = draft.split(node, self._match.first_neuron[layer] + element, value)
+                    variables.append(self._match.first_neuron[layer] + element)
                 case _:
-                    yield node, tree
                     continue
-            stack += zip(branches.tolist(), tree.children, strict=True)
+            parents.append(position)
+            values.append(value)
+            trees += each.children
+        draft, nodes = self._draft, np.append(root, len(self._draft) + np.arange(len(trees) - 1))
+        if parents:
+            draft.add(nodes[parents].repeat(2), np.tile([0, 1], len(parents)))
+            for field, content in (("end", End.SPLIT), ("subject", variables), ("value", values)):
+                draft.nodes[field][nodes[parents]] = content
+        return nodes, trees
+
+    def _add_journals(self, nodes: Array, trees: list[Tree], notes: Notes, atoms: Array, factors: Array) -> None:
+        """The cuts that the compiled search noted."""
+        journals = [tree.hints["cuts"] for tree in trees]
+        kinds, indices, values = np.concatenate(journals).T
+        owners, indices = nodes.repeat(list(map(len, journals))), indices.astype(np.int64)
+        neurons, inputs = self._neurons_of(notes["layers"]), self._match.inputs[notes["free"]]
+        table = hints(Hint.SHARE, indices, np.clip(values, -LARGEST_HINT, LARGEST_HINT))
+        for kind, hint, numbers in (
+            (CutNote.OUTPUT, Hint.WEIGHT, atoms),
+            (CutNote.SIGN, Hint.PRICE, neurons),
+            (CutNote.SLOPE, Hint.SLOPE, neurons),
+            (CutNote.BOX, Hint.KEEP, inputs),
+        ):
+            own = np.flatnonzero(kinds == kind)
+            table["kind"][own], table["index"][own] = hint, numbers[indices[own]]
+            if kind == CutNote.OUTPUT:
+                table["value"][own] *= factors[indices[own]]
+        # A box that follows no cut is the one that the checker has anyway.
+        starts = np.flatnonzero(kinds == CutNote.CUT)
+        is_hint = (kinds != CutNote.CUT) & np.isin(owners, owners[starts])
+        lengths = np.add.reduceat(is_hint, starts, dtype=np.int64) if len(starts) else starts
+        self._draft.cuts(owners[starts], lengths, table[is_hint])
 
     def _add_lemmas(self, parent: int, lemmas: Lemmas) -> None:
         draft = self._draft
         roots = draft.add([parent] * len(lemmas), [LEMMA] * len(lemmas))
+        draft.nodes["goal"][roots] = [self._match.first_neuron[each.node] + each.element for each in lemmas.values()]
+        draft.nodes["sign"][roots] = [each.sign for each in lemmas.values()]
         for root, lemma in zip(roots.tolist(), lemmas.values(), strict=True):
-            draft.nodes[root]["goal"] = self._match.first_neuron[lemma.node] + lemma.element
-            draft.nodes[root]["sign"] = lemma.sign
             neurons = self._neurons_of(lemma.tree.hints["layers"])
-            for node, leaf in self._add_tree(root, lemma.tree, False):
-                draft.cut(node, hints(Hint.MULTIPLIER, neurons, leaf.hints["multipliers"]))
+            for node, tree in zip(*self._add_splits(root, lemma.tree), strict=True):
+                if not tree.children:
+                    draft.cut(node, hints(Hint.MULTIPLIER, neurons, tree.hints["multipliers"]))
 
     def _neurons_of(self, layers: tuple[Layer, ...]) -> Array:
         """The checker's variable for each neuron of a core."""
@@ -100,6 +144,3 @@ class Replay:
             parts = [self._match.first_neuron[layer.node] + layer.neurons for layer in layers]
             self._neurons[id(layers)] = np.concatenate([np.zeros(0, np.int64), *parts])
         return self._neurons[id(layers)]
-
-    def _add_log(self, root: int, notes: Notes, atoms: Array, factors: Array) -> None:
-        pass

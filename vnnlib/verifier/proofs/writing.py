@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from vnnkit.certificate.check import Checker, InvalidError
-from vnnkit.certificate.format import Certificate, MalformedError, check_structure, encode
+from vnnkit.certificate.format import Certificate, MalformedError
 from vnnkit.certificate.network import FUNCTIONS, UncoveredError
 from vnnkit.instance import Instance
 from vnnkit.query.analysis.region import implied_box
@@ -23,15 +23,16 @@ from vnnkit.verifier.proofs.finishing import finish
 from vnnkit.verifier.proofs.graph import EngineView
 from vnnkit.verifier.proofs.matching import identity, match
 from vnnkit.verifier.proofs.outline import Disjunctions, Outline
-from vnnkit.verifier.proofs.replay import Replay, trees_by_case
+from vnnkit.verifier.proofs.replay import Transcriber, trees_by_case
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Refutation, Result
 from vnnkit.verifier.search.strategy import search
+from vnnkit.witness.certificate_file import encode
 from vnnkit.witness.certificates import statement_of
 
 _MOST_ALTERNATIVES, _FEW_ALTERNATIVES = 20_000, 16
 _MOST_ROUNDS = 3
 # Seconds of processor time, and multiples of the search's: for checking a literal replay, and for all the writing.
-_SPOT_CHECK, _ALLOWANCE = (0.1, 0.1), (60.0, 10.0)
+_SPOT_CHECK, _ALLOWANCE = (0.02, 0.2), (60.0, 10.0)
 _CLEAR_MARGIN = 1e-9
 
 
@@ -77,16 +78,19 @@ class _Writer:
             case: (tree, notes) for case, tree, notes in trees_by_case(refutation.tree, refutation.proof.cases, {})
         }
         problems = {id(notes["problem"]): notes["problem"] for _, notes in found.values() if "problem" in notes}
-        missing, is_literal = set(np.flatnonzero(outline.is_possible()).tolist()), True
+        missing, is_literal = set(np.flatnonzero(outline.is_possible()).tolist()), self._has_plain_activations()
+        is_literal &= len(missing) == len(outline.problem)
         for problem in problems.values():
             if (matched := match(problem, refutation.tree.hints["lowered"].inputs, outline)) is None:
                 return None
-            replay = Replay(outline, matched)
+            replay = Transcriber(outline, matched)
             for case in sorted(missing & matched.searched_case_of.keys()):
-                if not replay.add_case(case, *found[matched.searched_case_of[case]]):
+                tree, notes = found[matched.searched_case_of[case]]
+                if not replay.can_use(tree, notes):
                     return None
+                replay.add_case(case, tree, notes)
                 missing.remove(case)
-            is_literal &= replay.is_literal and outline.is_plain() and self._has_plain_activations()
+            is_literal &= replay.is_literal
         return None if missing else self._completed(outline, is_literal)
 
     def _has_plain_activations(self) -> bool:
@@ -110,7 +114,7 @@ class _Writer:
         while self._disjunctions.alternatives(chosen) <= self._most:
             outline = Outline(self._disjunctions, chosen, self._view, self._implied_box())
             context = _Context(self._control, self._seconds_left, self._disjunctions, chosen, self._view)
-            replay = Replay(outline, identity(outline))
+            replay = Transcriber(outline, identity(outline))
             for problem in outline.problems():
                 result = search(problem, context.on(problem))
                 if not isinstance(result, Proved):
@@ -142,11 +146,11 @@ class _Writer:
                 raise _EnoughError
 
         for _ in range(_MOST_ROUNDS):
-            (certificate, numbers), leaves = draft.finished(), []
+            leaves: list[int] = []
             try:
-                check_structure(certificate)
+                certificate, numbers = draft.finished()
                 for leaf in Checker(self._statement, certificate, self._pool, tick).open_leaves():
-                    leaves.append(leaf)
+                    leaves.append(leaf.node)
                     finish(draft, self._disjunctions, int(numbers[leaf.node]), leaf.region, self._seconds_left)
             except _EnoughError:
                 return certificate
@@ -161,7 +165,7 @@ class _Writer:
 class _Context:
     """The `SearchContext` of a new search. It finds a disjunction that must be split too, or None for a solution."""
 
-    records = True
+    records = needs_hints = True
 
     def __init__(
         self,

@@ -66,6 +66,7 @@ def search_cells(problem: Problem, context: SearchContext, search: Search) -> Re
 class _CellContext:
     def __init__(self, context: SearchContext, settle: Callable[[Subdomain], Result]) -> None:
         self.jobs, self.attack, self.records = context.jobs, context.attack, False
+        self.needs_hints = False
         self.check, self.offer, self.report, self.notify = context.check, context.offer, context.report, context.notify
         self._settle = settle
 

@@ -30,6 +30,7 @@ from vnnkit.verifier.search.simplify import simplified
 _TINY_CORE, _TINY_CASES = 12, 64
 _LARGEST_COMPILED_CORE, _LARGEST_EASY_CORE = 6000, 2500
 _MANY_BOXES, _MANY_NEURONS = 4, 30_000
+_MOST_RECORDED_BOXES = 32
 
 
 def search(problem: Problem, context: SearchContext, refined: int | None = None) -> Result:
@@ -57,7 +58,7 @@ def _searches(problem: Problem, context: SearchContext, refined: int | None) -> 
         if not len(problem):
             return
     # A certificate's hints must name the neurons of the graph as it was given.
-    is_free_to_choose = refined is None and not getattr(context, "needs_hints", False)
+    is_free_to_choose = refined is None and not context.needs_hints
     if is_free_to_choose:
         problem = simplified(problem)
     if context.attack:
@@ -66,7 +67,7 @@ def _searches(problem: Problem, context: SearchContext, refined: int | None) -> 
         yield (result := split_boxes(problem, context))
         if isinstance(result, Proved):
             return
-    for group in _groups(problem):
+    for group in _groups(problem, context.records):
         if is_free_to_choose and _suits_matrix_free(group):
             yield combine(group.cases, _search_matrix_free(group, context))
         else:
@@ -123,9 +124,13 @@ def _refuted_by_intervals(problem: Problem) -> Array:
     return np.asarray(is_empty | (outputs.lower > problem.limits).any(axis=0))
 
 
-def _groups(problem: Problem) -> Iterator[Problem]:
-    """Cases that share a core: all of them where few inputs vary, and otherwise those with equal boxes."""
-    if problem.lower.shape[1] == 1 or varies(*problem.hull()).sum() <= FEW_INPUTS:
+def _groups(problem: Problem, records: bool) -> Iterator[Problem]:
+    """Cases that share a core: all of them where few inputs vary, and otherwise those with equal boxes.
+
+    A checker bounds the neurons on each box by itself, so a search that records does too, unless the boxes are many.
+    """
+    boxes = problem.lower.shape[1]
+    if boxes == 1 or (varies(*problem.hull()).sum() <= FEW_INPUTS and not (records and boxes <= _MOST_RECORDED_BOXES)):
         yield problem
     else:
         yield from _by_box(problem)

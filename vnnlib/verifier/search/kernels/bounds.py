@@ -9,7 +9,7 @@ As in `Core`, a row's slack covers the rounding of every sum that a multiple of 
 
 import numpy as np
 
-from vnnkit.verifier.network.rounding import EPSILON, TINY
+from vnnkit.verifier.network.rounding import EPSILON, SLOPE_RAMP, TINY
 from vnnkit.verifier.search.kernels.cuts import least_on_polytope
 from vnnkit.verifier.search.kernels.jit import helper
 from vnnkit.verifier.search.kernels.lanes import LANES, add_product, all_zero, by_sign, load, store, times
@@ -31,6 +31,15 @@ from vnnkit.verifier.search.kernels.workspace import (
 
 
 @helper
+def default_slope(lower: float, upper: float, for_checker: bool) -> float:
+    """Of the line under an unstable ReLU: 0 or 1, whichever leaves less area. A checker joins the two by a ramp."""
+    if not for_checker:
+        return 1.0 if upper > -lower else 0.0
+    ramp = SLOPE_RAMP * (upper + lower) / (upper - lower) - 1
+    return 1.0 if ramp >= 1 else ramp if ramp > 0 else 0.0
+
+
+@helper
 def _set_lines(work: Workspace, neuron: int) -> None:
     """`lower_slope * z <= relu(z) <= upper_slope * z + intercept` within the neuron's bounds."""
     lower, upper = work.neuron_bounds[neuron, LOWER], work.neuron_bounds[neuron, UPPER]
@@ -38,7 +47,7 @@ def _set_lines(work: Workspace, neuron: int) -> None:
         lower_slope = upper_slope = 0.0 if upper <= 0 else 1.0
         intercept = 0.0
     else:
-        lower_slope = 1.0 if upper > -lower else 0.0
+        lower_slope = default_slope(lower, upper, len(work.journal) > 0)
         upper_slope = upper / (upper - lower)
         intercept = -lower * upper_slope + 8 * EPSILON * upper + TINY
     work.lines[neuron, LOWER_SLOPE], work.lines[neuron, UPPER_SLOPE] = lower_slope, upper_slope

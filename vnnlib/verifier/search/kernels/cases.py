@@ -8,9 +8,10 @@ outputs is then back-substituted as one function, whose relaxations can cancel, 
 import numpy as np
 
 from vnnkit.verifier.network.rounding import EPSILON, SPARE_STEPS, Array
-from vnnkit.verifier.search.kernels.bounds import add_row, back_substitute, clear_lanes, evaluate
+from vnnkit.verifier.search.kernels.bounds import add_row, back_substitute, clear_lanes, default_slope, evaluate
 from vnnkit.verifier.search.kernels.cuts import add_up_cuts, clip_box
 from vnnkit.verifier.search.kernels.jit import helper
+from vnnkit.verifier.search.kernels.journal import CUT, SHARE, SLOPE, note, note_row
 from vnnkit.verifier.search.kernels.lanes import LANES
 from vnnkit.verifier.search.kernels.simplex import minimise_largest
 from vnnkit.verifier.search.kernels.workspace import (
@@ -18,6 +19,7 @@ from vnnkit.verifier.search.kernels.workspace import (
     INTERCEPT,
     LOWER,
     LOWER_SLOPE,
+    NEURON,
     ROUNDS,
     UPPER,
     Part,
@@ -53,7 +55,7 @@ def refute(part: Part, work: Workspace, neurons: int, output_lines: Array, case:
     Shrinks the case's box around its solutions, and adds to the scores of splitting each input.
     """
     inputs, miss = len(work.point), np.inf
-    count = _first_cuts(work, output_lines, case)
+    count = first_count = _first_cuts(part, work, neurons, output_lines, case)
     for c in range(count):
         if clip_box(work.cuts[c], case):
             return True, miss
@@ -64,6 +66,8 @@ def refute(part: Part, work: Workspace, neurons: int, output_lines: Array, case:
     for turn in range(ROUNDS + 1):
         minimise_largest(work, np.int64(0), count, case)
         add_up_cuts(work, count, case)
+        if len(work.journal):
+            _note_shares(work, first_count, count)
         if clip_box(work.cuts[count], case):
             return True, miss
         evaluate(part, work, neurons)
@@ -72,7 +76,9 @@ def refute(part: Part, work: Workspace, neurons: int, output_lines: Array, case:
             miss = max(miss, work.values[inputs + neurons + output] - case[2 * inputs + output])
         if turn == ROUNDS or (turn and miss <= 0):
             break
-        _set_lower_slopes(work, neurons, turn > 0 or count == 1)
+        if len(work.journal):
+            note(work, CUT, np.int64(0), 0.0)
+        _set_lower_slopes(part, work, neurons, turn > 0 or count == 1)
         _add_mixed_cut(part, work, neurons, case, count)
         if clip_box(work.cuts[count], case):
             return True, miss
@@ -82,7 +88,16 @@ def refute(part: Part, work: Workspace, neurons: int, output_lines: Array, case:
 
 
 @helper
-def _first_cuts(work: Workspace, output_lines: Array, case: Array) -> int:
+def _note_shares(work: Workspace, first_count: int, count: int) -> None:
+    """In the journal, each cut after the first ones follows a sum that the workspace does not keep."""
+    note(work, CUT, np.int64(0), 0.0)
+    for c in range(count):
+        if work.multipliers[c] > 0:
+            note(work, SHARE, c if c < first_count else 2 * c - first_count + 1, work.multipliers[c])
+
+
+@helper
+def _first_cuts(part: Part, work: Workspace, neurons: int, output_lines: Array, case: Array) -> int:
     """One cut for each limit of the case. Returns how many."""
     inputs, count = len(work.point), 0
     for output in range(len(output_lines)):
@@ -93,19 +108,26 @@ def _first_cuts(work: Workspace, output_lines: Array, case: Array) -> int:
             work.cuts[count, inputs] = output_lines[output, inputs] - limit - 4 * EPSILON * abs(limit)
             for other in range(len(output_lines)):
                 work.cut_outputs[count, other] = 1.0 if other == output else 0.0
+            if len(work.journal):
+                note(work, CUT, np.int64(0), 0.0)
+                note_row(part, work, neurons + output, 1.0)
             count += 1
     return count
 
 
 @helper
-def _set_lower_slopes(work: Workspace, neurons: int, at_point: bool) -> None:
+def _set_lower_slopes(part: Part, work: Workspace, neurons: int, at_point: bool) -> None:
     """Take the lines under the ReLUs that are exact at the last point, or else those that leave the least area."""
     inputs = len(work.point)
     for j in range(neurons):
         lower, upper = work.neuron_bounds[j, LOWER], work.neuron_bounds[j, UPPER]
         if lower < 0 < upper:
-            is_active = work.values[inputs + j] > 0 if at_point else upper > -lower
-            work.lines[j, LOWER_SLOPE] = 1.0 if is_active else 0.0
+            slope = default = default_slope(lower, upper, len(work.journal) > 0)
+            if at_point:
+                slope = 1.0 if work.values[inputs + j] > 0 else 0.0
+            if len(work.journal) and slope != default:
+                note(work, SLOPE, part.layout[j, NEURON], slope)
+            work.lines[j, LOWER_SLOPE] = slope
 
 
 @helper
@@ -122,6 +144,8 @@ def _add_mixed_cut(part: Part, work: Workspace, neurons: int, case: Array, count
         if share > 0:
             limit = share * case[2 * inputs + output]
             add_row(part, work, np.int64(0), neurons + output, share)
+            if len(work.journal):
+                note_row(part, work, neurons + output, share)
             work.totals[CONSTANT, 0] -= limit + rounding * abs(limit)
     back_substitute(part, work, inputs + neurons)
     for k in range(inputs):

@@ -11,12 +11,14 @@ from vnnkit.verifier.problem import Problem, SearchContext, Subdomain
 from vnnkit.verifier.results import Proved, Result
 from vnnkit.verifier.search.frontier import Expansion, Frontier, branch_and_bound
 from vnnkit.verifier.search.kernels.explore import INPUT_SPLIT, NEURON_SPLIT, REFUTED, STUCK, explore
+from vnnkit.verifier.search.kernels.journal import ENTRIES_FOR_A_ROW
 from vnnkit.verifier.search.kernels.workspace import Part
-from vnnkit.verifier.tree import Tree
+from vnnkit.verifier.tree import CaseSplit, Tree
 
 # In units of a small part, which takes a few microseconds. The first calls are short, to give all threads work.
 _FIRST_BUDGET, _BUDGET = 100, 2000
 _MOST_BYTES = 500_000_000
+_JOURNAL = 100_000
 
 
 class _OpenPart(NamedTuple):
@@ -33,16 +35,32 @@ class _OpenPart(NamedTuple):
 
 def search_boxes(problem: Problem, core: Core, context: SearchContext, as_stars: bool = False) -> Result:
     """For a core of ReLUs, by splitting inputs or, `as_stars`, only neurons. Compiles the kernels if they are not."""
+    if not context.records or as_stars:
+        return _search(problem, core, context, as_stars, context.records, notes_cuts=False)
+    # A certificate needs a search for each case by itself. That is slower to find solutions, so it comes second.
+    if not context.needs_hints:
+        result = _search(problem, core, context, as_stars=False, records=False, notes_cuts=False)
+        if not isinstance(result, Proved):
+            return result
+    return _search(problem, core, context, as_stars=False, records=True, notes_cuts=True)
+
+
+def _search(
+    problem: Problem, core: Core, context: SearchContext, as_stars: bool, records: bool, notes_cuts: bool
+) -> Result:
     frontier, calls = Frontier(_OpenPart.priority, _OpenPart.size, _MOST_BYTES), itertools.count(1)
 
     def expand(taken: _OpenPart) -> Expansion[_OpenPart]:
         context.report(np.nan, len(frontier) + 1)
         budget = min(_BUDGET, _FIRST_BUDGET * next(calls))
-        log = np.empty((budget if context.records else 0, 3))
-        stack, examined, fate, point, miss = explore(*taken.part[:-1], core.inputs, as_stars, float(budget), log)
+        log = np.empty((budget if records else 0, 4))
+        journal = np.empty((_JOURNAL + ENTRIES_FOR_A_ROW * sum(core.matrix.shape) if notes_cuts else 0, 3))
+        stack, examined, fate, point, miss = explore(
+            *taken.part[:-1], core.inputs, as_stars, float(budget), log, journal
+        )
         if miss <= 0 and (offered := context.offer(core.with_fixed_inputs(point[:, None]))).is_final:
             return Expansion(results=[offered])
-        nodes = _grow(taken.node, log[:examined], core) if context.records else [taken.node] * len(stack)
+        nodes = _grow(taken.node, log[:examined], journal, core) if records else [taken.node] * len(stack)
         children = [_OpenPart(Part(*fields), node) for fields, node in zip(stack, nodes, strict=True)]
         if fate != STUCK:
             return Expansion(children)
@@ -52,8 +70,13 @@ def search_boxes(problem: Problem, core: Core, context: SearchContext, as_stars:
             stuck.node.graft(settled.tree)
         return Expansion(children, [settled])
 
-    tree = Tree.start(context.records)
-    frontier.extend([_OpenPart(root_part(core, core.regions(problem)), tree)])
+    tree, root = Tree.start(records), root_part(core, core.regions(problem))
+    if notes_cuts:
+        tree.note(tightens=True, free=core.free, **core.legend())
+        nodes = tree.divide(CaseSplit(list(problem.cases[:, None])), len(problem))
+        frontier.extend(_OpenPart(root._replace(cases=root.cases[[at]]), node) for at, node in enumerate(nodes))
+    else:
+        frontier.extend([_OpenPart(root, tree)])
     return branch_and_bound(frontier, expand, context, Proved(problem.cases, tree))
 
 
@@ -72,11 +95,12 @@ def root_part(core: Core, regions: Regions) -> Part:
     return Part(core.matrix, row_bounds, layout, np.ascontiguousarray(cases.T), np.zeros(core.neurons, np.int8), 0, 0.0)
 
 
-def _grow(root: Tree, log: Array, core: Core) -> list[Tree]:
+def _grow(root: Tree, log: Array, journal: Array, core: Core) -> list[Tree]:
     """Replay the kernel's steps on the tree. Returns the node of each part that is left on its stack."""
-    stack = [root]
-    for fate, index, value in log.tolist():
+    stack, start, journal = [root], 0, journal[: int(log[-1, 3])].copy()
+    for fate, index, value, end in log.tolist():
         node = stack.pop()
+        node.note(cuts=journal[start : (start := int(end))])
         if fate == REFUTED:
             node.close("cuts")
         elif fate == STUCK:

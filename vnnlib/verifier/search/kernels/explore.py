@@ -12,6 +12,7 @@ from vnnkit.verifier.search.kernels.bounds import tighten
 from vnnkit.verifier.search.kernels.cases import lines_under_outputs, refute
 from vnnkit.verifier.search.kernels.folding import folded
 from vnnkit.verifier.search.kernels.jit import entry, helper
+from vnnkit.verifier.search.kernels.journal import BOX, ENTRIES_FOR_A_ROW, note
 from vnnkit.verifier.search.kernels.polytope import contract_box, load_faces
 from vnnkit.verifier.search.kernels.workspace import (
     BIAS,
@@ -47,15 +48,17 @@ def explore(
     as_stars: bool,
     budget: float,
     log: Array,
+    journal: Array,
 ) -> tuple[list[tuple[Array, Array, Array, Array, Array, int, float]], int, int, Array, float]:
     """The stack of open parts, how many were examined, what became of the last, the best point, and its miss.
 
     It stops early at a point that seems to be a solution. It is also `STUCK` at a linear part that it cannot refute,
     which it leaves on top of the stack. A part costs at least one unit of the budget. While `log` has rows, each part
-    fills one: what became of it, the neuron or input that was split, and where.
+    fills one: what became of it, the neuron or input that was split, where, and how many entries the `journal`
+    has by then. The search stops before that can overflow.
     """
     stack = [Part(matrix, row_bounds, layout, cases, phases, depth, -np.inf)]
-    work = new_workspace(inputs, len(matrix), matrix.shape[1] - inputs)
+    work = new_workspace(inputs, len(matrix), matrix.shape[1] - inputs, journal)
     best_point, closest, examined, fate = np.zeros(inputs), np.inf, 0, REFUTED
     while len(stack) and budget > 0 and closest > 0 and fate != STUCK:
         part = stack.pop()
@@ -67,7 +70,11 @@ def explore(
         if len(open_cases):
             fate, index, value = _split(folded(part, work, neurons, open_cases, miss), work, as_stars, stack)
         if examined < len(log):
-            log[examined, 0], log[examined, 1], log[examined, 2] = fate, index, value
+            for k in range(2 * inputs if len(open_cases) else 0):
+                note(work, BOX, k % inputs, open_cases[0, k])
+            log[examined, 0], log[examined, 1], log[examined, 2], log[examined, 3] = fate, index, value, work.noted[0]
+            if len(journal) and work.noted[0] + ENTRIES_FOR_A_ROW * (inputs + len(matrix)) > len(journal):
+                budget = 0
         examined += 1
     parts = [(p.matrix, p.row_bounds, p.layout, p.cases, p.phases, p.depth, p.miss) for p in stack]
     return parts, examined, fate, best_point, closest
@@ -184,5 +191,7 @@ def _with_sign(part: Part, neuron: int, sign: float) -> Part:
     for case in range(len(cases)):
         for k in range(part.cases.shape[1]):
             cases[case, k] = part.cases[case, k]
+    if sign < 0:
+        layout[rows, NEURON] = -1 - layout[rows, NEURON]
     row_bounds[neuron, UPPER if sign > 0 else LOWER] = 0.0
     return Part(matrix, row_bounds, layout, cases, part.phases, part.depth, part.miss)

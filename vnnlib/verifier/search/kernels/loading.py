@@ -60,7 +60,7 @@ def _call_kernel() -> None:
     from vnnkit.verifier.search.kernels.explore import explore
 
     floats = np.zeros((1, 1))
-    explore(floats, floats, np.zeros((1, 1), np.int64), floats, np.zeros(1, np.int8), 0, 1, False, 0.0, floats)
+    explore(floats, floats, np.zeros((1, 1), np.int64), floats, np.zeros(1, np.int8), 0, 1, False, 0.0, floats, floats)
     _loaded.set()
 
 

@@ -28,6 +28,7 @@ class Part(NamedTuple):
     - `matrix`: (rows, inputs + neurons). Only the columns from START to END of a row hold values.
     - `row_bounds`: (rows, 4), with each row's bias and slack, and each neuron's bounds.
     - `layout`: (rows, 3), with the columns that each row uses, and a neuron's number in the whole core.
+      An output that holds a neuron at most zero has that number `n` too, and one that holds it at least zero `-1 - n`.
     - `cases`: (cases, 2 * inputs + outputs), each a box followed by a limit for each output.
     - `phases`: -1 or 1 for each neuron of the whole core that has been folded away as inactive or active.
     - `miss`: how far the best point of its parent was from a solution.
@@ -56,6 +57,7 @@ class Workspace(NamedTuple):
     - `cuts`: (cuts, inputs + 1), with their `multipliers`, and in `cut_outputs` the mixture of outputs behind each.
     - `tableau`: for the simplex method.
     - `scores`: what splitting each input would gain.
+    - `journal`: (entries, 3), with `noted[0]` of them filled. It has none unless a certificate is wanted.
     """
 
     box: Array
@@ -72,10 +74,12 @@ class Workspace(NamedTuple):
     cut_outputs: Array
     tableau: Array
     scores: Array
+    journal: Array
+    noted: Array
 
 
 @helper
-def new_workspace(inputs: int, rows: int, neurons: int) -> Workspace:
+def new_workspace(inputs: int, rows: int, neurons: int, journal: Array) -> Workspace:
     """For a part of that size, and all parts below it."""
     # Each split on a neuron turns it into an output, so `rows` bounds the outputs as well.
     outputs = rows
@@ -95,6 +99,8 @@ def new_workspace(inputs: int, rows: int, neurons: int) -> Workspace:
         cut_outputs=np.empty((cuts, outputs)),
         tableau=np.empty((cuts + 2 * inputs + 1, inputs + 2)),
         scores=np.empty(inputs),
+        journal=journal,
+        noted=np.zeros(1, np.int64),
     )
 
 
