@@ -108,7 +108,7 @@ def add_search(parser: Parser) -> None:
     add_jobs(parser)
 
 
-def add_jobs(parser: Parser) -> None:
+def add_jobs(parser: Any) -> None:
     parser.add_argument("--jobs", type=count, metavar="N", help="cores to use (default: all)")
 
 
