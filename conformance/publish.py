@@ -20,6 +20,7 @@ from vnnkit.diagnostics import Finding, VnnkitError, error, errors, plural
 from vnnkit.files import PathLike, check_new_folder, new_folder, plain_name, write_bytes, write_text
 from vnnkit.instance import assign_models, open_instance
 from vnnkit.kinds import INDEX, VERSIONS, Kind, kind_of
+from vnnkit.markup import Displayed
 from vnnkit.model.model import Model
 from vnnkit.query.query import Query
 from vnnkit.query.reading.read import parse_query
@@ -27,7 +28,7 @@ from vnnkit.query.tree import Role
 
 
 @dataclass(frozen=True)
-class Publication:
+class Publication(Displayed):
     """`versions` are those that every benchmark has."""
 
     versions: tuple[str, ...]

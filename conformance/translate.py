@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from vnnkit import spec
 from vnnkit.diagnostics import Finding, error
 from vnnkit.files import PathLike, check_targets, write_text
+from vnnkit.markup import Displayed
 from vnnkit.query.printer import format_query
 from vnnkit.query.query import Query
 from vnnkit.query.reading.read import as_query
@@ -19,7 +20,7 @@ NOTATIONS = ("unrolled", "matrix")
 
 
 @dataclass(frozen=True)
-class Translation:
+class Translation(Displayed):
     query: Query
     text: str
     findings: tuple[Finding, ...]

@@ -9,6 +9,7 @@ import numpy as np
 
 from vnnkit.converters.source import Box, Runner, Source
 from vnnkit.diagnostics import error
+from vnnkit.markup import Displayed
 from vnnkit.model.model import Array
 
 _POINTS = 12
@@ -18,7 +19,7 @@ _USUAL = "normal inputs of size 1"
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Displayed):
     """`error` is the largest difference, and `relative` the largest as a share of the outputs' variation.
 
     `where` names the kind of point that comes closest to the tolerance, or goes furthest past it.

@@ -4,8 +4,9 @@ import base64
 import math
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from html import escape
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,17 @@ from vnnkit.diagnostics import Finding
 
 Array = NDArray[Any]
 
+_MOST_SHOWN = 20
 _LEAST_FLAT_IMAGE = 256
 _LOWERED, _UNCHANGED, _RAISED = np.array([[33, 102, 172], [247, 247, 247], [178, 24, 43]]) / 255
 
 
 class Html(str):
     """Text that is markup already. All other text is escaped."""
+
+
+class Numeral(str):
+    """A number that is formatted already."""
 
 
 def text(value: object) -> str:
@@ -38,7 +44,7 @@ def text(value: object) -> str:
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
     """Columns of numbers are aligned to the right."""
     listed = list(rows)
-    is_numeric = [any(isinstance(row[at], int | float) for row in listed) for at in range(len(headings))]
+    is_numeric = [any(isinstance(row[at], int | float | Numeral) for row in listed) for at in range(len(headings))]
     classes = [' class="number"' if numeric else "" for numeric in is_numeric]
 
     def line(tag: str, cells: Sequence[object]) -> str:
@@ -56,6 +62,37 @@ def headline(word: str, remark: str) -> Html:
 def findings(found: Sequence[Finding]) -> Html:
     rows = ([finding.severity, finding.code, finding.place or None, finding.message] for finding in found)
     return table(["Severity", "Code", "Where", "Message"], rows) if found else Html()
+
+
+class Displayed:
+    """A result that a notebook shows as tables of its JSON."""
+
+    def to_json(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        return f"<p><b>{type(self).__name__}</b></p>{_outline(self.to_json())}"
+
+
+def _outline(data: object) -> Html:
+    """Long lists are cut short."""
+    if not isinstance(data, Mapping | list | tuple):
+        return Html(text(data))
+    shown = list(islice(data.items() if isinstance(data, Mapping) else data, _MOST_SHOWN))
+    more = f" … and {len(data) - len(shown):,} more" if len(data) > len(shown) else ""
+    if isinstance(data, Mapping):
+        left = 'style="text-align:left;vertical-align:top"'
+        filled = ((key, value) for key, value in shown if _is_filled(value))
+        lines = (f"<tr><th {left}>{text(key)}</th><td {left}>{_outline(value)}</td></tr>" for key, value in filled)
+        return Html(f"<table>{''.join(lines)}</table>{more}")
+    if shown and all(isinstance(row, Mapping) for row in shown):
+        columns = [key for key in shown[0] if any(_is_filled(row.get(key)) for row in shown)]
+        return Html(table(columns, ([_outline(row.get(key)) for key in columns] for row in shown)) + more)
+    return Html(", ".join(map(_outline, shown)) + more)
+
+
+def _is_filled(value: object) -> bool:
+    return len(value) > 0 if isinstance(value, Sized) else value is not None
 
 
 def image_shape(shape: Sequence[int]) -> tuple[int, ...] | None:

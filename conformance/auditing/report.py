@@ -3,12 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
 from vnnkit.conformance.auditing.scores import Audit, Judgement, Score
 from vnnkit.diagnostics import plural
+from vnnkit.markup import Numeral, table
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#777777")
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _TOP, _LEGEND = 940, 380, 64, 44, 14, 200
@@ -49,23 +49,18 @@ def format_report(audit: Audit) -> str:
 """
 
 
-@dataclass(frozen=True)
-class _Percent:
-    value: float
-    complete: bool = True
-
-    def __str__(self) -> str:
-        return f"{self.value:.1f}" if self.complete else f"* {self.value:.1f}"
+def _percent(value: float, complete: bool = True) -> Numeral:
+    return Numeral(f"{value:.1f}" if complete else f"* {value:.1f}")
 
 
 def _ranking(audit: Audit) -> str:
     """A column for each tool, since a field has more benchmarks than tools."""
     ranking = audit.ranking()
-    rows: list[list[object]] = [["All benchmarks", *(_Percent(each.score, each.complete) for each in ranking)]]
+    rows: list[list[object]] = [["All benchmarks", *(_percent(each.score, each.complete) for each in ranking)]]
     if any(each.regular for each in ranking) and any(each.extended for each in ranking):
-        rows.append(["Regular track", *(_Percent(each.regular) for each in ranking)])
-        rows.append(["Extended track", *(_Percent(each.extended) for each in ranking)])
-    shown = {(each.benchmark, each.tool): _Percent(each.normalised, each.complete) for each in audit.scores}
+        rows.append(["Regular track", *(_percent(each.regular) for each in ranking)])
+        rows.append(["Extended track", *(_percent(each.extended) for each in ranking)])
+    shown = {(each.benchmark, each.tool): _percent(each.normalised, each.complete) for each in audit.scores}
     if len(audit.sizes) > 1:
         rows += [[name, *(shown.get((name, each.tool), "") for each in ranking)] for name in audit.sizes]
     return _table(["", *(f"{each.rank}. {each.tool}" for each in ranking)], rows)
@@ -96,7 +91,7 @@ def _benchmark(audit: Audit, name: str) -> str:
 
 def _score_cells(score: Score) -> list[object]:
     counts = [score.sat, score.unsat, score.wrong, score.late, score.unjudged, score.missing]
-    return [score.tool, score.points, _Percent(score.normalised, score.complete), *counts]
+    return [score.tool, score.points, _percent(score.normalised, score.complete), *counts]
 
 
 def _folded(title: str, content: str, is_open: bool = False) -> str:
@@ -104,14 +99,7 @@ def _folded(title: str, content: str, is_open: bool = False) -> str:
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    listed = list(rows)
-    classes = [' class="number"' if isinstance(cell, int | _Percent) else "" for cell in listed[0]]
-
-    def line(tag: str, cells: Sequence[object]) -> str:
-        pairs = zip(classes, cells, strict=True)
-        return "<tr>" + "".join(f"<{tag}{kind}>{escape(str(cell))}</{tag}>" for kind, cell in pairs) + "</tr>\n"
-
-    return f"<div><table>{line('th', headings)}{''.join(line('td', cells) for cells in listed)}</table></div>"
+    return f"<div>{table(headings, rows)}</div>"
 
 
 def _judgements(rows: Iterable[Judgement]) -> str:

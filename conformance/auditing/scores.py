@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from vnnkit.diagnostics import Finding, errors
+from vnnkit.markup import Displayed
 from vnnkit.spec import ScoringRules
 
 TOTALS = (
@@ -118,7 +119,7 @@ def benchmark_scores(benchmark: str, instances: int, rows: list[Judgement]) -> l
 
 
 @dataclass
-class Audit:
+class Audit(Displayed):
     """`sizes` has each audited benchmark's number of instances, and `fates` counts what became of the rows read.
 
     `witnesses` has, by file name, a witness for each instance on which an `unsat` is refuted.

@@ -12,6 +12,7 @@ from vnnkit.conformance.findings import errors_first
 from vnnkit.diagnostics import Finding, VnnkitError, error, errors, plural
 from vnnkit.files import PathLike
 from vnnkit.kinds import INDEX, RUN_SCRIPT, Kind, benchmarks_in, is_path, kind_of
+from vnnkit.markup import Displayed
 from vnnkit.query.analysis.theories import logic
 from vnnkit.query.query import Query
 
@@ -25,7 +26,7 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass
-class Report:
+class Report(Displayed):
     """`subjects` says what each checked thing is, and `logics` has the logic of each query that was named."""
 
     findings: list[Finding] = field(default_factory=list)

@@ -19,6 +19,7 @@ from vnnkit.converters.equivalence import Comparison
 from vnnkit.converters.source import reading_of
 from vnnkit.diagnostics import Finding, VnnkitError, error, plural
 from vnnkit.files import PathLike, check_targets, new_file, plain_name
+from vnnkit.markup import Displayed
 from vnnkit.model.load import model_files
 from vnnkit.model.model import Model
 from vnnkit.query.printer import format_query
@@ -29,7 +30,7 @@ from vnnkit.query.tree import Role
 
 
 @dataclass(frozen=True)
-class Conversion:
+class Conversion(Displayed):
     """`comparison` is of the written model, and `reading` of our verifier's reading of it, both with the source.
 
     There is no `reading` if the profile `vnncomp` has kept an operator that the verifier does not support.

@@ -19,12 +19,13 @@ from vnnkit.conformance.running.tools import find_tool
 from vnnkit.diagnostics import Finding, errors
 from vnnkit.files import PathLike, check_targets, read_bytes, write_bytes
 from vnnkit.kinds import Kind, kind_of
+from vnnkit.markup import Displayed
 
 Progress = Callable[[int, int, Result | None], None]
 
 
 @dataclass(frozen=True)
-class BenchmarkRun:
+class BenchmarkRun(Displayed):
     """A result for each row, in the benchmarks' order. `resumed` of them were in the folder already."""
 
     results: list[Result]

@@ -12,10 +12,11 @@ from vnnkit.conformance.suite.fuzzing import random_trials
 from vnnkit.conformance.suite.trials import STATUSES, Trial, try_case
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, check_new_folder
+from vnnkit.markup import Displayed
 
 
 @dataclass(frozen=True)
-class SuiteRun:
+class SuiteRun(Displayed):
     trials: list[Trial]
 
     @property

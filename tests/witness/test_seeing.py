@@ -60,3 +60,21 @@ def test_verify_and_validate_say_the_class_and_draw_the_witness(tmp_path, cli, m
 def test_the_api_is_listed():
     assert {"verify", "certify", "Ball"} <= set(dir(vnnkit))
     assert all(getattr(vnnkit, name) for name in dir(vnnkit))
+
+
+def test_results_show_themselves_in_a_notebook(tmp_path):
+    query = vnnkit.parse_query(text_v1(3, 3, "(>= Y_1 Y_0)"), "<script>.vnnlib")
+    verdict = vnnkit.verify(query, IDENTITY)
+    shown = [
+        (query, "&lt;script&gt;.vnnlib"),
+        (verdict, "class 1"),
+        (vnnkit.validate(verdict.witness, query, IDENTITY), "<b>valid</b>"),
+        (vnnkit.verify(pinned([1, 0, 0], "(>= Y_1 Y_0)"), IDENTITY), "<b>unsat</b>"),
+        (vnnkit.check(vnnkit.parse_query(text_v1(3, 3, box=(0,)), "<script>")), "unbounded-input"),
+        (vnnkit.convert(IDENTITY), "comparison"),
+        (vnnkit.reach(query, IDENTITY), "Y_2"),
+        (vnnkit.certify(IDENTITY, [[1, 0, 0]], epsilon=0.1, timeout=600), "<svg"),
+    ]
+    for result, expected in shown:
+        assert expected in result._repr_html_()
+        assert "<script" not in result._repr_html_()

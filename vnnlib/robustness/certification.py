@@ -75,7 +75,7 @@ class Certification:
     def summary(self) -> Iterator[list[object]]:
         """Rows for `SUMMARY_HEADINGS`."""
         for epsilon in self.shown_radii:
-            yield [f"{epsilon:g}", *self.counts(epsilon).values(), percentage(self.certified_accuracy(epsilon))]
+            yield [f"{epsilon:.15g}", *self.counts(epsilon).values(), percentage(self.certified_accuracy(epsilon))]
 
     def curve(self) -> markup.Html:
         return draw_curve(self.samples, self.epsilons, self.searched, NORM_NAMES[self.norm])
@@ -115,6 +115,6 @@ class Certification:
         return markup.table(SUMMARY_HEADINGS, self.summary()) + self.curve()
 
 
-def percentage(share: float) -> str:
+def percentage(share: float) -> markup.Numeral:
     """Rounded down, so that a claim is never larger than what was proved."""
-    return f"{int(1000 * share + 1e-9) / 10:.1f}%"
+    return markup.Numeral(f"{int(1000 * share + 1e-9) / 10:.1f}%")

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from vnnkit.markup import Displayed
 from vnnkit.query.tree import Array
 
 Result = Literal["proved", "violated", "misclassified", "undecided"]
@@ -40,7 +41,7 @@ class Doubt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SampleResult:
+class SampleResult(Displayed):
     """Nothing within the radius `proved` breaks the goal, and `counterexample`, within `violated`, does.
 
     Either is None if no such radius is known. `label` is the class that must stay on top, and `predicted` the

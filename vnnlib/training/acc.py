@@ -15,6 +15,7 @@ from vnnkit.conformance.models.convert import convert_model
 from vnnkit.conformance.translate import convert_query
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, new_folder, plain_name, write_bytes, write_text
+from vnnkit.markup import Displayed
 from vnnkit.query.builder import Property
 from vnnkit.query.query import Query
 from vnnkit.query.tree import Array
@@ -94,7 +95,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Study:
+class Study(Displayed):
     """`errors` has each trained network's mean squared error on the test split."""
 
     headway: float

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from vnnkit.diagnostics import error
+from vnnkit.markup import Displayed
 
 if TYPE_CHECKING:
     import onnx
@@ -75,7 +76,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Training:
+class Training(Displayed):
     """`score` is on the test split or, without one, on the data that there is.
 
     From a given model, `before` is that model's score, and `is_unchanged` says that no epoch did better.

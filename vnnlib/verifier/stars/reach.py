@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike
 from vnnkit.instance import Instance, Networks, open_instance
+from vnnkit.markup import Displayed
 from vnnkit.query.analysis.region import implied_box
 from vnnkit.query.forms.linear import Alternative
 from vnnkit.query.printer import element_names
@@ -44,7 +45,7 @@ class OutputRange:
     highest: Array | None
 
 
-class ReachableSet:
+class ReachableSet(Displayed):
     """A union of stars. Their coordinates are the query's variables, as in `names`: the inputs, then the outputs."""
 
     def __init__(self, instance: Instance, parts: list[Pieces]) -> None:
