@@ -78,7 +78,8 @@ class _Checker:
             for benchmark in copies:
                 for row in sorted(benchmark.rows, key=lambda row: row.paths):
                     self._instance(benchmark, row)
-        if probe and copies and not errors(f for f in self.findings if not spec.rules()[f.code].departure):
+        fatal = errors(f for f in self.findings if f.code != "scorer-form" and not spec.rules()[f.code].departure)
+        if probe and copies and not fatal:
             from vnnkit.conformance.checks.probes import triviality
 
             self.findings += triviality(copies[0])

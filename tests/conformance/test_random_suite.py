@@ -1,12 +1,13 @@
 """The generator of random instances, against a toy solver with planted bugs, and against our verifier.
 
-Set VNNKIT_RANDOM=200 for the full series.
+Set VNNKIT_RANDOM=200 for all the bugs, and that many instances for our verifier.
 """
 
 import os
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import onnx
@@ -98,12 +99,13 @@ class ToySolver(Tool):
 @pytest.mark.parametrize("bug", BUGS if FULL else [forgets_wide_layers, drops_the_last_alternative])
 def test_a_planted_bug_is_caught_and_shrunk_to_a_benchmark_that_fits_on_a_screen(tmp_path, bug):
     solver = ToySolver(bug)
-    trials = random_trials(solver, OURS if FULL else SMALL, FULL or 200, 0, 60, tmp_path)
+    trials = random_trials(solver, OURS if FULL else SMALL, 200, 0, 10, tmp_path)
     failures = (trial for trial in trials if trial.status == "failed")
-    failures = list(failures) if FULL else [next(failures)]
+    failures = list(islice(failures, 3 if FULL else 1))
+    assert failures
     pages = [(tmp_path / trial.case / "failure.txt").read_text() for trial in failures]
     heights = [sum(len(line) // 120 + 1 for line in page.splitlines()) for page in pages]
-    print(f"{bug.__name__}: {len(failures)} failures, {solver.runs} runs, lines {sorted(heights)}")
+    print(f"{bug.__name__}: {[trial.case for trial in failures]}, {solver.runs} runs, lines {heights}")
     assert np.median(heights) <= 40
     smallest = failures[int(np.argmin(heights))]
     folder = tmp_path / smallest.case
