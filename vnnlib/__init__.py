@@ -41,6 +41,7 @@ _EXPORTS = {
     "verifier.supports": ["supports"],
     "verifier.verdict": ["Sat", "TimedOut", "Unknown", "Unsat"],
     "verifier.verify": ["verify"],
+    "witness.writing": ["format_witness"],
     "witness.judge": ["validate"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

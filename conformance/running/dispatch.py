@@ -68,8 +68,8 @@ def _easy_ones_first(
     for task in tasks:
         if (first := unfinished.get(task.row)) is not None:
             second = attempt(solvers[0], replace(task, seconds=task.seconds - first.seconds, jobs=jobs))
-            if first.answer == "unsat" and second.answer == "timeout":
-                yield task.row, first
+            if first.answer == "unsat" and not second.certificate:
+                yield task.row, replace(first, findings=second.findings or first.findings)
             else:
                 yield task.row, replace(second, seconds=first.seconds + second.seconds)
 

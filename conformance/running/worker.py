@@ -110,7 +110,8 @@ def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object]
     if isinstance(verdict, Unsat) and verdict.uncertified:
         query = str(task.benchmark.file(task.row.query))
         reason = Finding("no-certificate", f"this unsat has no certificate: {verdict.uncertified}", query)
-        return replace(outcome, findings=(*outcome.findings, reason))
+        # The verdict came in time, even if the attempt at its certificate then used up the rest.
+        return replace(outcome, seconds=min(outcome.seconds, task.seconds), findings=(*outcome.findings, reason))
     return outcome
 
 
