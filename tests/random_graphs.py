@@ -365,6 +365,14 @@ def _computed_constant(g, x):
     return g.node(g.choose(["Add", "Mul", "Sub"]), x, g.node(g.choose(["Add", "Mul"]), first, second))
 
 
+def _varying_gather(g, x):
+    """At the position of an extreme, so that every input gives a valid one."""
+    x = x if x.shape else g.of_rank(x, 1)
+    axis = g.axis(x)
+    data = g.choose([x, g.constant(x.shape, g.choose(TYPES), 0.1)])
+    return g.node("Gather", data, g.node("ArgMax", x, axis=axis), axis=axis)
+
+
 STEPS = {
     **{kind: plain(kind) for kind in ("Abs", "Neg", "Relu", "Sigmoid", "Tanh", "Softplus", "Exp", "Log", "Sqrt")},
     **{kind: plain(kind) for kind in ("Reciprocal", "Identity", "Dropout", "Transpose", "Flatten")},
@@ -435,6 +443,7 @@ STEPS = {
     "Unsqueeze": _with_axes("Unsqueeze"),
     "Upsample": lambda g, x: g.node("Upsample", g.of_rank(x, 4), g.store([1, 1, 1, 2], np.float32)),
     "Where": _where,
+    "varying Gather": _varying_gather,
     "computed constant": _computed_constant,
     "masked softmax": _masked_softmax,
     "scaled product": _scaled_product,

@@ -4,6 +4,7 @@ import itertools
 from fractions import Fraction
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import vnnkit
@@ -60,6 +61,24 @@ def test_slices_and_scatters_at_varying_positions_are_decided(seed):
     most = largest_on_quarters(proto := patch_model(seed), 0, 5)
     assert answer(proto, f"(>= Y_0 {most - 1e-4:.6f})", box=(0, 5)) == "sat"
     assert answer(proto, f"(>= Y_0 {most + 1e-4:.6f})", box=(0, 5)) == "unsat"
+
+
+@pytest.mark.parametrize("element_type", ["real", "int64"])
+def test_tokens_that_enter_an_embedding_are_tried_one_by_one(element_type):
+    random = np.random.default_rng(0)
+    table, weights = random.integers(-9, 10, (20, 4)), random.integers(-9, 10, (4, 1))
+    body = "E = Gather(T, X) A = Abs(E) M = MatMul(A, W) Y = ReduceSum<keepdims=0>(M, Z)"
+    text = f"net (int64[2] X) => (int64[1] Y) {{ {body} }}"
+    proto = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 13]> {text}')
+    stored = {"T": table, "W": weights, "Z": np.array([0])}
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in stored.items())
+    most = 2 * (np.abs(table) @ weights).max()
+    for limit, expected in ((most, "sat"), (most + 1, "unsat")):
+        ports = f"(declare-input X {element_type} [2]) (declare-output Y {element_type} [1])"
+        point = ".0" if element_type == "real" else ""
+        bounds = "".join(f"(assert (and (>= X[{at}] 0{point}) (<= X[{at}] 19{point})))" for at in range(2))
+        query = f"(vnnlib-version <2.0>) (declare-network f {ports}) {bounds} (assert (>= Y[0] {limit}{point}))"
+        assert vnnkit.verify(vnnkit.parse_query(query), proto, attack=False).answer == expected
 
 
 def test_the_end_of_a_range_is_a_cell_of_its_own():

@@ -9,7 +9,7 @@ from vnnkit.verifier.lowering import structure
 from vnnkit.verifier.lowering.builder import Builder, Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
 from vnnkit.verifier.lowering.composite import joined_last, moved, steps_of
-from vnnkit.verifier.network.activations import STEP, TRUNCATE
+from vnnkit.verifier.network.activations import ROUND, STEP, TRUNCATE
 from vnnkit.verifier.network.operators import Dense
 
 _MOST_COMPARISONS = 2_000_000
@@ -60,9 +60,14 @@ def one_hot(build: Builder, indices: View, count: int, first: int = 0) -> View:
     return build.combine((1, reached[..., :-1]), (-1, reached[..., 1:]))
 
 
+def as_index(build: Builder, integers: View) -> View:
+    """An integer input, through a rounding that changes none of its values but lets the search try each of them."""
+    return build.activate(ROUND, integers) if integers.node is build.input else integers
+
+
 def _hits(call: Call, indices: View, count: int) -> View:
     """As `one_hot`, where a negative index counts from the end."""
-    equal = one_hot(call.build, indices, 2 * count, -count)
+    equal = one_hot(call.build, as_index(call.build, indices), 2 * count, -count)
     return call.build.combine((1, equal[..., :count]), (1, equal[..., count:]))
 
 

@@ -18,8 +18,8 @@ from vnnkit.diagnostics import VnnkitError
 from vnnkit.model.model import Model
 from vnnkit.model.nodes import MOVES, RESHAPES, NodeCall
 from vnnkit.model.walk import Walked, is_pure, needed_nodes, varying, walk
-from vnnkit.verifier.lowering.builder import Builder, Value, View
-from vnnkit.verifier.lowering.indices import one_hot
+from vnnkit.verifier.lowering.builder import Builder, Value, View, exactly
+from vnnkit.verifier.lowering.indices import as_index, one_hot
 from vnnkit.verifier.network.activations import lookup
 from vnnkit.verifier.network.operators import Dense
 from vnnkit.verifier.network.rounding import Array
@@ -30,7 +30,6 @@ _SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
 _ADDRESSED = {*MOVES, *RESHAPES, *_SCATTERS, "Trilu"} - {"Resize", "Upsample"}
 _NEVER_ROUND = {*_ADDRESSED, "Concat", "ConstantOfShape", "Max", "Min", "OneHot", "Transpose", "Where"}
 _MOST_COMBINATIONS, _MOST_ROWS, _MOST_ENTRIES = 2**16, 4096, 20_000_000
-_LARGEST_ENTRY = 2.0**53
 
 
 @dataclass(eq=False)
@@ -116,9 +115,9 @@ def _tabulated(
     if not all(name in operands for name in part.operands()):
         return
     keys = {name: value for name in part.operands() if isinstance(value := operands[name], View)}
-    if not keys or not all(name in part.tensors for name in keys):
+    if not keys or not part.tensors.issuperset(keys) or any(each.dtype.kind not in "fiub" for each in results.values()):
         return
-    key = build.join(list(keys.values()))
+    key = build.join([as_index(build, value) for value in keys.values()])
     lower, upper = build.bounds(build.guarded(key))
     least, counts = np.ceil(lower), np.floor(upper) - np.ceil(lower) + 1
     if not (counts >= 1).all() or not np.prod(counts) <= _MOST_COMBINATIONS or not np.abs(least).max() < 2**32:
@@ -183,6 +182,6 @@ def _distinct_rows(
             return None
         row_of.append(numbers.setdefault(b"".join(value.tobytes() for value in found), len(numbers)))
         if len(numbers) > len(rows):
-            rows.append(np.concatenate([value.ravel() for value in found], dtype=np.float64))
+            rows.append(np.concatenate([exactly(value).ravel() for value in found]))
     table = np.array(rows)
-    return (table, np.array(row_of)) if (np.abs(table) < _LARGEST_ENTRY).all() else None
+    return (table, np.array(row_of)) if np.isfinite(table).all() else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from vnnkit.verifier.network.graph import Node, Unary
 from vnnkit.verifier.network.rounding import Array
-from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext
+from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext, varies
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open
 from vnnkit.verifier.search.surrogate import step_count, straight_through
 from vnnkit.verifier.threads import pieces
@@ -53,7 +53,7 @@ def attack(problem: Problem, context: SearchContext, nanoseconds: float, seed: i
 
 def _effort(problem: Problem, nanoseconds: float) -> Effort:
     points = nanoseconds / (problem.graph.cost + 200)
-    if len(problem.lower) <= FEW_INPUTS:
+    if len(problem.lower) <= FEW_INPUTS or varies(problem.lower[:, :1], problem.upper[:, :1]).sum() <= FEW_INPUTS:
         return Effort(int(points / 2) + 1, int(np.clip(points / 100, 2, 512)), 9 if points < 2e4 else 30)
     steps = int(np.clip(points**0.5 / 2, 6, 150))
     starts = int(np.clip(points / steps / 2, 2, 256))
