@@ -62,7 +62,7 @@ _NEIGHBOURS = (
         "a property in Marabou's format",
         Kind.QUERY,
         "in VNN-LIB, `x0 >= 0.5` is `(assert (>= X_0 0.5))`; `vnnkit property` writes a whole query",
-        start=rb"(?:\s|//[^\n]*+)*+(?:[-+]?[\d.]*(?:[xy]\d+|(?:h|ws)_\d+_\d+) +)++(?:[<>]=|=) *[-+.\d]",
+        start=rb"(?>\s|//[^\n]*+)*+(?>[-+]?[\d.]*(?:[xy]\d+|(?:h|ws)_\d+_\d+) +)++(?:[<>]=|=) *[-+.\d]",
     ),
     Neighbour("an input query of Marabou", Kind.QUERY, "give a VNN-LIB query and its model", (".ipq",)),
     Neighbour(

@@ -16,17 +16,17 @@ from vnnkit.query.tree import Role
 
 _COMMENT = rb";[^\r\n]*+"
 _PARTS = {
-    b"gap": rb"(?:\s++|%s)*+" % _COMMENT,
-    b"space": rb"(?:\s++|%s)++" % _COMMENT,
+    b"gap": rb"(?>\s++|%s)*+" % _COMMENT,
+    b"space": rb"(?>\s++|%s)++" % _COMMENT,
     b"end": rb"[ \t]*+(?:%s)?(?:[\r\n]|\Z)" % _COMMENT,
     b"number": rb"[-+]?[0-9.]++(?:[eE][-+]?[0-9]++)?",
 }
 _PARTS[b"sides"] = rb"(?:[XY]_\d++%(space)s%(number)s|(?:Y_\d++|%(number)s)%(space)sY_\d++)" % _PARTS
 _PARTS[b"atom"] = rb"\(%(gap)s[<>]=%(space)s%(sides)s\)%(gap)s" % _PARTS
-_PARTS[b"choice"] = rb"\(%(gap)sor%(space)s(?:\(%(gap)sand%(gap)s(?:%(atom)s)++\)%(gap)s)++\)%(gap)s" % _PARTS
+_PARTS[b"choice"] = rb"\(%(gap)sor%(space)s(?>\(%(gap)sand%(gap)s(?>%(atom)s)++\)%(gap)s)++\)%(gap)s" % _PARTS
 _PARTS[b"body"] = rb"declare-const%(space)s[XY]_\d++%(space)sReal|assert%(space)s(?:%(atom)s|%(choice)s)" % _PARTS
 # The statements that the VNN-COMP 2026 scorer reads in a 1.0 file. Its spacing matters.
-_SCORABLE = rb"%(gap)s(?:\(%(gap)s(?:%(body)s)\)%(end)s%(gap)s)*+" % _PARTS
+_SCORABLE = rb"%(gap)s(?>\(%(gap)s(?:%(body)s)\)%(end)s%(gap)s)*+" % _PARTS
 
 
 def check_query(subject: PathLike | Query, profile: str | None, lint: bool = True) -> Inspection:

@@ -21,7 +21,7 @@ from vnnkit.witness.answers import answer_of, split_answer
 _PAIR = re.compile(rb"\s*\(\s*(\|[^|]*\||[^\s()]+)\s+(?:\(\s*-\s+([^\s()]+)\s*\)|([^\s()]+))\s*\)")
 _HEADER = re.compile(rb"(\w+)\s+(\w+)\s*\[([\d,\s]*)\]")
 # The scorer splits a pair at its spaces, and a header at its spaces and commas.
-_PAIRS_FOR_SCORER = re.compile(rb"(?:\s*+\([^\s()]++[\t\r]*+[ \n]++[\t\r]*+[^\s()]++\s*+\))*+\s*+")
+_PAIRS_FOR_SCORER = re.compile(rb"(?>\s*+\([^\s()]++[\t\r]*+[ \n]++[\t\r]*+[^\s()]++\s*+\))*+\s*+")
 _HEADER_FOR_SCORER = re.compile(rb"\w+\s+\w+\s+\[\s*(?:\d+\s*(?:,\s*\d+\s*)*)?\]\s*")
 _LINE = re.compile(rb"\S[^\r\n]*")
 

@@ -26,10 +26,11 @@ _KEYWORDS = {
 }
 _NUMBER = r"(?:n|\(-n\))"
 _COMPARISON = rf"\([0-4](?:vn|vv|v\(-n\)|{_NUMBER}v)\)"
-_FORMULA = rf"{_COMPARISON}|\(&(?:{_COMPARISON})++\)"
+# A possessive group is also atomic: before 3.11.5, Python keeps the text of its failed last attempt otherwise.
+_FORMULA = rf"{_COMPARISON}|\(&(?>{_COMPARISON})++\)"
 _RUNS = {
-    "FORMULAS": re.compile(rf"(?:{_FORMULA})++".encode()),
-    "STATEMENTS": re.compile(rf"(?:\(a(?:{_FORMULA})\)|\(cvR\)|\(fv\(\)R\))++".encode()),
+    "FORMULAS": re.compile(rf"(?>{_FORMULA})++".encode()),
+    "STATEMENTS": re.compile(rf"(?>\(a(?:{_FORMULA})\)|\(cvR\)|\(fv\(\)R\))++".encode()),
 }
 _MIRRORED_CODES = np.array([RELATIONS.index(MIRRORED[relation]) for relation in RELATIONS], np.uint8)
 _LEADING_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)

@@ -30,10 +30,10 @@ class Syntax(Protocol):
     def iter_subtrees_topdown(self) -> Iterator[Any]: ...
 
 
-_GAP = rb"(?:[ \t\r\n]++|;[^\r\n]*+)*+"
+_GAP = rb"(?>[ \t\r\n]++|;[^\r\n]*+)*+"
 _WORD = {
-    1: re.compile(_GAP + rb'([()]|"(?:[^"]|"")*+"|\|[^|]*+\||[^ \t\r\n();"|]++|["|])'),
-    2: re.compile(_GAP + rb'([][(),]|"(?:[^"\\]|\\.)*+"|[^][ \t\r\n(),;"]++|")'),
+    1: re.compile(_GAP + rb'([()]|"(?>[^"]|"")*+"|\|[^|]*+\||[^ \t\r\n();"|]++|["|])'),
+    2: re.compile(_GAP + rb'([][(),]|"(?>[^"\\]|\\.)*+"|[^][ \t\r\n(),;"]++|")'),
 }
 _SECOND_GENERATION = re.compile(_GAP + rb"\(" + _GAP + rb"(?:vnnlib-version|declare-network)", re.IGNORECASE)
 _COMMAND_WORDS = {"assert", "declare-const", "declare-fun", "define-fun", "declare-network", "check-sat"}

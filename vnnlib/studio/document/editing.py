@@ -19,7 +19,7 @@ Span = tuple[int, int]
 
 # Comments, strings and quoted names may hold parentheses that do not count.
 _PIECE = re.compile(rb';[^\n]*|"[^"]*"|\|[^|]*\||[()]')
-_ASSERTION = re.compile(rb"\((?:\s|;[^\n]*)*+assert\b")
+_ASSERTION = re.compile(rb"\((?>\s|;[^\n]*)*+assert\b")
 _COMMENT = re.compile(rb";[^\n]*")
 
 
