@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from vnnkit.converters.equivalence import Comparison, Reference
+from vnnkit.converters.equivalence import Comparison, Reference, generated_points
 from vnnkit.converters.formats import onnx_file
 from vnnkit.converters.formats.registry import Format, format_of
 from vnnkit.converters.rewrite.clean import cleaned
@@ -74,7 +74,7 @@ def read_source(subject: Any, reading: Reading) -> Source:
         return source
     # Only the export has tensors to cut at. The framework vouches for all of it, and it then vouches for the part.
     whole = source.export()
-    if not (comparison := Reference(source, regions_of(source), whole.name).compare(runner(whole))).ok:
+    if not (comparison := _reference(source, (), whole.name).compare(runner(whole))).ok:
         raise error("not-equivalent", f"the export differs from the source: {comparison.summary()}", whole.name)
     part = onnx_file.source_of(whole, source.shapes, reading.output_tensor)
     return replace(part, description=source.description, region=source.region)
@@ -99,9 +99,14 @@ def rewritten(
         findings += more
     else:
         model = cleaned(exported, source.shapes, opset)
-    reference = Reference(source, regions_of(source, queries), exported.name)
+    reference = _reference(source, queries, exported.name)
     axes = (0, len(shape) - 1, *range(1, len(shape) - 1)) if channels_first else None
     return Rewritten(source.description, model, tuple(findings), reference, shape, axes)
+
+
+def _reference(source: Source, queries: Sequence[Query], name: str) -> Reference:
+    size = sum(map(math.prod, source.shapes))
+    return Reference(source, generated_points(size, regions_of(source, queries)), name)
 
 
 def target_format(target: PathLike | None) -> Format:

@@ -24,7 +24,7 @@ _EXPORTS = {
     "converters.source": ["Reading", "Source"],
     "diagnostics": ["Finding", "VnnkitError"],
     "plots": ["plot_counterexample", "plot_losses", "plot_reach"],
-    "query.builder": ["Property", "all_of", "any_of"],
+    "query.builder": ["PairProperty", "Property", "all_of", "any_of"],
     "query.forms.simple": ["read_vnnlib_simple"],
     "query.printer": ["format_query"],
     "query.reading.read": ["parse_query", "read_query"],

@@ -46,7 +46,7 @@ def make_property(
         values = np.atleast_1d(sample) if shape is None else shaped(sample, shape, "the sample")
         _, centre, _ = region.around(values)
     else:
-        lower, upper = _corners(region, shape)
+        lower, upper = corners(region, shape)
         centre = (lower + upper) / 2
     at_centre = None if model is None else np.atleast_1d(model.predict(centre))
     output_shape = (_output_count(outputs, within),) if at_centre is None else at_centre.shape
@@ -67,7 +67,7 @@ def _output_count(outputs: int | None, within: Limits) -> int:
     return count
 
 
-def _corners(box: tuple[ArrayLike, ArrayLike], shape: tuple[int, ...] | None) -> tuple[Array, Array]:
+def corners(box: tuple[ArrayLike, ArrayLike], shape: tuple[int, ...] | None) -> tuple[Array, Array]:
     shape = shape or np.atleast_1d(max(box, key=np.size)).shape
     lower, upper = (each_element(side, shape, "a corner of the box") for side in box)
     if (lower > upper).any():

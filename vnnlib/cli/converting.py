@@ -10,6 +10,7 @@ from vnnkit.diagnostics import error
 from vnnkit.files import check_targets
 
 _OF_A_BALL = ("samples", "labels", "label_column", "row", "epsilon", "norm", "clip", "mean", "std")
+_COMPARING = ("samples", "label_column", "row", "tolerance", "classes", "properties", "timeout", "jobs")
 _CONVERTING = ("to", "notation", "element_type", "safe_region", "opset", "channels_first", "properties", "profile")
 
 
@@ -29,16 +30,33 @@ def add_commands(commands: Any) -> None:
     group.add_argument("--property", dest="properties", action="append", metavar="QUERY", help=help)
     group.add_argument("--opset", type=int, metavar="N", help="of the written model (default: 13 for the table)")
     group.add_argument("--channels-first", action="store_true", help="give a channels-last model the input order NCHW")
-    parser = options.command(commands, "compare", compare)
-    parser.add_argument("models", nargs=2, metavar="MODEL")
-    parser.add_argument("--property", dest="properties", action="append", metavar="QUERY")
-    options.add_reading(parser)
+    _add_compare(options.command(commands, "compare", compare))
     _add_property(options.command(commands, "property", make_property))
 
 
 def _add_version(parser: Any, default: str | None) -> None:
     parser.add_argument("--to", choices=spec.versions(), default=default, help="the version to write")
     parser.add_argument("--element-type", metavar="TYPE", help="of 2.x tensors (default: real)")
+
+
+def _add_compare(parser: options.Parser) -> None:
+    parser.add_argument("models", nargs=2, metavar="MODEL", help="the original, and the copy")
+    options.add_reading(parser)
+    group = parser.add_argument_group("what must hold (default: equal outputs, up to rounding)")
+    group.add_argument("--tolerance", type=float, metavar="T", help="no output differs by more than this")
+    group.add_argument("--classes", action="store_true", help="both give the same class")
+    group = parser.add_argument_group("on which points (default: generated ones)")
+    group.add_argument("--samples", "--sample", metavar="FILE", help="an .npy, .npz, CSV or IDX file, a sample a row")
+    group.add_argument("--label-column", metavar="COLUMN", help="a column of the CSV file that is not an input")
+    group.add_argument("--row", type=int, metavar="N", help="only this sample, from 0")
+    group = parser.add_argument_group("regions to prove it on: a ball around each sample, a box, or a query's inputs")
+    options.add_ball(group)
+    options.add_numbers(group, "--lower", "one number, or one for each input")
+    options.add_numbers(group, "--upper", "likewise")
+    help = "without --tolerance or --classes, this only adds points of its region"
+    group.add_argument("--property", dest="properties", action="append", metavar="QUERY", help=help)
+    group.add_argument("--timeout", type=options.seconds, metavar="S", help="for each region (default: 60)")
+    options.add_jobs(parser)
 
 
 def _add_property(parser: options.Parser) -> None:
@@ -98,15 +116,26 @@ def _print_translation(translation: Any, arguments: Arguments) -> int:
 
 
 def compare(arguments: Arguments) -> int:
-    """Test whether two models, of any formats, compute the same function."""
+    """Test whether two models, of any formats, behave alike on points, or prove it on a region."""
+    from vnnkit.conformance.benchmarks.balls import Ball
     from vnnkit.conformance.models.compare import compare_models
 
-    comparison = compare_models(*arguments.models, **options.given(arguments, *options.READING, "properties"))
+    lower, upper = options.flat(arguments.lower), options.flat(arguments.upper)
+    has_ball = bool(options.given(arguments, "epsilon", "norm", "clip", "mean", "std"))
+    if bool(lower) != bool(upper) or (lower and has_ball):
+        raise error("bad-argument", "a region is either --lower and --upper, or --samples and --epsilon")
+    settings = options.given(arguments, *options.READING, *_COMPARING)
+    if has_ball:
+        settings["region"] = Ball(arguments.epsilon or 0.0, **options.ball_options(arguments))
+    elif lower:
+        settings["region"] = (lower, upper)
+    with output.progress_bar("regions") as progress:
+        agreement = compare_models(*arguments.models, progress=progress, **settings)
     if arguments.json:
-        output.print_json(comparison.to_json())
+        output.print_json(agreement.to_json())
     else:
-        output.say(f"{'equivalent' if comparison.ok else 'different'}: {comparison.summary()}")
-    return int(not comparison.ok)
+        output.say(f"{agreement.verdict}: {agreement.summary()}")
+    return 0 if agreement.ok else 1 if agreement.verdict == "different" else 2
 
 
 def make_property(arguments: Arguments) -> int:

@@ -72,6 +72,10 @@ class Elements:
     def __getitem__(self, index: Any) -> Elements:
         return Elements(self._items[index])
 
+    def ravel(self) -> Elements:
+        """In row-major order."""
+        return Elements(self._items.ravel())
+
     def _terms(self) -> Array:
         return self._items if self._items.dtype == object else _each(tree.Variable, self._items)
 
@@ -112,7 +116,7 @@ class Elements:
 
     def on_top(self, label: int) -> Condition:
         """The element `label`, counted row-major, is greater than every other."""
-        flat = Elements(self._items.ravel())
+        flat = self.ravel()
         if not 0 <= operator.index(label) < self._items.size:
             raise error("bad-argument", f"the class {label} is not among 0 to {self._items.size - 1}")
         return flat[np.arange(self._items.size) != label] < flat[label]
@@ -135,16 +139,24 @@ def _bounds(relations: list[str], variables: Array, limits: list[Any]) -> Condit
     return Condition(Table(False, rows, codes, left, right, values, starts, np.zeros(len(values), int), text))
 
 
-class Property:
-    """The input `x` and output `y` of one network, from which to build a query."""
+Shape = int | Sequence[int]
 
-    def __init__(self, input_shape: int | Sequence[int], output_shape: int | Sequence[int]) -> None:
-        shapes = [tuple(np.atleast_1d(shape).astype(int).tolist()) for shape in (input_shape, output_shape)]
-        tensors = (Tensor("X", Role.INPUT, shapes[0]), Tensor("Y", Role.OUTPUT, shapes[1]))
-        self._networks = tree.numbered([Network("N", tensors)])
-        self.x, self.y = (
-            Elements(np.arange(t.start, t.start + t.size).reshape(t.shape)) for t in self._networks[0].tensors
-        )
+
+@dataclass(frozen=True)
+class Ports:
+    """The input `x` and the output `y` of one network."""
+
+    x: Elements
+    y: Elements
+
+
+class _Declarations:
+    def __init__(self, networks: Sequence[Network]) -> None:
+        self._networks = tree.numbered(networks)
+
+    def _ports(self, place: int) -> Ports:
+        tensors = self._networks[place].tensors
+        return Ports(*(Elements(np.arange(t.start, t.start + t.size).reshape(t.shape)) for t in tensors))
 
     def query(self, *, assume: Condition, ensure: Condition) -> Query:
         """The query that is `sat` exactly where `assume` holds and `ensure` fails."""
@@ -153,3 +165,40 @@ class Property:
     def find(self, *conditions: Condition) -> Query:
         """The query that is `sat` exactly where all the conditions hold."""
         return Query("2.0", self._networks, tuple(tree.conjuncts(c.formula for c in conditions)))
+
+
+def _tensors(suffix: str, input_shape: Shape, output_shape: Shape) -> tuple[Tensor, Tensor]:
+    first, last = (tuple(np.atleast_1d(shape).astype(int).tolist()) for shape in (input_shape, output_shape))
+    return Tensor(f"X{suffix}", Role.INPUT, first), Tensor(f"Y{suffix}", Role.OUTPUT, last)
+
+
+class Property(_Declarations):
+    """The input `x` and output `y` of one network, from which to build a query."""
+
+    def __init__(self, input_shape: Shape, output_shape: Shape) -> None:
+        super().__init__([Network("N", _tensors("", input_shape, output_shape))])
+        ports = self._ports(0)
+        self.x, self.y = ports.x, ports.y
+
+
+class PairProperty(_Declarations):
+    """Two networks `f` and `g`, each with its `x` and `y`, from which to build a query.
+
+    With `same_model` they are one model at two inputs, so only `f` is given a model. Otherwise `second` has the shapes
+    of `g`'s input and output, where those are not `f`'s.
+    """
+
+    def __init__(
+        self,
+        input_shape: Shape,
+        output_shape: Shape,
+        *,
+        same_model: bool = False,
+        second: tuple[Shape, Shape] | None = None,
+    ) -> None:
+        if same_model and second is not None:
+            raise error("bad-argument", "one model has one input shape and one output shape")
+        f = Network("f", _tensors("f", input_shape, output_shape))
+        g = Network("g", _tensors("g", *(second or (input_shape, output_shape))), "f" if same_model else None)
+        super().__init__([f, g])
+        self.f, self.g = self._ports(0), self._ports(1)

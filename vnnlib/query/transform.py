@@ -1,5 +1,6 @@
 """Queries made from queries: negation, the unsafe twin of a safe region, and new numberings of variables."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -61,6 +62,30 @@ def split_conditions(query: Query) -> tuple[list[Formula], list[Formula]]:
         else:
             rest.append(formula)
     return on_inputs, rest
+
+
+def on_inputs_alone(query: Query) -> Formula:
+    """The query with each comparison that involves more than inputs taken as true. Every solution's inputs meet it."""
+
+    def combine(node: Formula, operands: list[Formula]) -> Formula:
+        if isinstance(node, And | Or):
+            return replace(node, operands=tuple(operands))
+        if highest_variable(node) < query.input_count:
+            return node
+        return fold(node.expanded(), combine, connectives) if isinstance(node, Table) else all_of([])
+
+    on_inputs, rest = split_conditions(query)
+    mixed = [formula for formula in rest if _lowest_variable(formula) < query.input_count]
+    return all_of([*on_inputs, *(fold(formula, combine, connectives) for formula in mixed)])
+
+
+def _lowest_variable(formula: Formula) -> float:
+    def combine(node: Node, parts: list[float]) -> float:
+        if isinstance(node, Table):
+            return min(node.left.tolist(), default=math.inf)
+        return node.index if isinstance(node, Variable) else min(parts, default=math.inf)
+
+    return fold(formula, combine)
 
 
 def unsafe_region(query: Query) -> Query:
