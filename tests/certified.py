@@ -18,7 +18,8 @@ def certify(query, networks, folder, **options):
     """The file of an `unsat`, which `validate` has accepted."""
     path = folder / "proof.vnncert"
     verdict = vnnkit.verify(query, networks, proof=path, jobs=1, **options)
-    assert (verdict.answer, verdict.uncertified, verdict.certificate) == ("unsat", None, path)
+    assert verdict.answer == "unsat", verdict.meaning
+    assert verdict.certificate == path, verdict.uncertified
     validation = vnnkit.validate(path, query, networks, safe_region=options.get("safe_region", False))
     assert (validation.verdict, validation.evidence, errors(validation)) == ("valid", "certificate", [])
     return path

@@ -30,6 +30,7 @@ class Case:
     column: int | None = None
     files: Mapping[str, Any] = field(default_factory=dict)
     command: str = ""
+    certificate: str = ""
 
     def write(self, folder: Path) -> dict[str, str]:
         """Returns the model's file for each network."""
@@ -62,8 +63,9 @@ def cases() -> list[Case]:
 def export_suite(folder: PathLike) -> None:
     """Each case as a folder of ordinary files, and `expected.csv`."""
     with new_folder(folder) as scratch:
-        rows = [("case", "verdict", "rule", "line", "column")]
+        rows = [("case", "verdict", "rule", "line", "column", "certificate")]
         for case in cases():
             case.write(scratch / case.name)
-            rows.append((case.name, case.verdict, case.rule, str(case.line or ""), str(case.column or "")))
+            place = str(case.line or ""), str(case.column or "")
+            rows.append((case.name, case.verdict, case.rule, *place, case.certificate))
         write_text(scratch / "expected.csv", format_rows(rows))

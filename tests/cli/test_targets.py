@@ -15,6 +15,8 @@ from vnnkit.files import check_targets, new_folder, write_text
 BALL = "--network m.onnx --epsilon 0.1"
 TRAIN = "train d.csv --epochs 1"
 CLASHES = [
+    "verify q.vnnlib --network m.onnx --proof q.vnnlib",
+    "verify q.vnnlib --network m.onnx --proof link.onnx",
     "convert q.vnnlib --network m.onnx -o m.onnx",
     "convert q.vnnlib --to 2.0 -o q.vnnlib",
     "convert q.vnnlib --to 2.0 -o new/../q.vnnlib",

@@ -42,6 +42,13 @@ def test_the_rule_is_reported_at_its_position(case, tmp_path, cli, monkeypatch):
     assert places[:1] == [(case.line, case.column)], findings
 
 
+@each("certificate")
+def test_a_certificate_is_judged_as_stated_and_only_an_unsat_has_a_valid_one(case, tmp_path):
+    instance = tmp_path / QUERY, tmp_path / case.write(tmp_path)["N"]
+    assert vnnkit.validate(tmp_path / "proof.vnncert", *instance).verdict == case.certificate
+    assert vnnkit.verify(*instance).answer == ("unsat" if case.certificate == "valid" else "sat")
+
+
 @each("verdict")
 def test_the_verdict_stands_without_our_verifier_and_ours_agrees(case, tmp_path):
     models = {name: tmp_path / path for name, path in case.write(tmp_path).items()}

@@ -17,6 +17,7 @@ from vnnkit.query.tree import Array
 # Each element of their results is an element of an operand.
 _MOVES = {"Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Reshape", "Resize"}
 _MOVES |= {"Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 
 
 @dataclass
@@ -132,12 +133,12 @@ def _sum(op: OnnxReader, net: Circuit) -> Array:
     return net.combine(*((1, op.tensor(place)) for place in range(len(op.node.input))))
 
 
-def _windows(op: OnnxReader, kernel: list[int]) -> tuple[Array, Array]:
+def _windows(op: OnnxReader, tensor: Array, kernel: Any) -> tuple[Array, Array]:
     """The operand with the axes (image, channel, *output, cell of the kernel), and which cells count as padded.
 
     Cells outside the image hold the zero. With `ceil_mode`, some lie even outside the padding.
     """
-    tensor, rank, mode = op.tensor(), len(kernel), op.option("auto_pad", b"NOTSET")
+    rank, mode = len(kernel), op.option("auto_pad", b"NOTSET")
     pads = op.option("pads", [0] * 2 * rank) if mode == b"NOTSET" else [0] * 2 * rank
     strides, dilations = op.option("strides", [1] * rank), op.option("dilations", [1] * rank)
     grids, inside, padded = [], np.array(True), np.array(True)
@@ -160,9 +161,23 @@ def _windows(op: OnnxReader, kernel: list[int]) -> tuple[Array, Array]:
     return cells.reshape(*cells.shape[:-rank], -1), counted.reshape(*counted.shape[:-rank], -1)
 
 
+def _as_convolution(op: OnnxReader, tensor: Array, kernels: Array) -> tuple[Array, Array]:
+    """A transposed convolution is a plain one with mirrored kernels, on the image with zeros between its cells."""
+    op.require(op.option("auto_pad", b"NOTSET") == b"NOTSET" and not op.option("output_shape"), "automatic padding")
+    ones = np.ones(tensor.ndim - 2, int)
+    strides, reach = op.option("strides", ones), (kernels.shape[3:] - ones) * op.option("dilations", ones)
+    spread = np.full((*tensor.shape[:2], *((tensor.shape[2:] - ones) * strides + 1)), op.network.inputs)
+    spread[:, :, *(slice(None, None, stride) for stride in strides)] = tensor
+    pads = np.append(reach, reach + op.option("output_padding", 0)) - op.option("pads", 0)
+    op.options |= {"strides": ones, "pads": pads}
+    return spread, np.flip(np.concatenate(kernels.swapaxes(1, 2)), tuple(range(2, tensor.ndim)))
+
+
 def _conv(op: OnnxReader, net: Circuit) -> Array:
-    kernels, groups = op.constant(1), op.option("group", 1)
-    cells, _ = _windows(op, list(kernels.shape[2:]))
+    tensor, kernels, groups = op.tensor(), op.constant(1), op.option("group", 1)
+    if op.node.op_type == "ConvTranspose":
+        tensor, kernels = _as_convolution(op, tensor, kernels.reshape(groups, -1, *kernels.shape[1:]))
+    cells, _ = _windows(op, tensor, kernels.shape[2:])
     index = np.moveaxis(cells, -1, 2).reshape(len(cells), groups, kernels[0].size, -1)
     result = _matrix_product(net, kernels.reshape(groups, -1, kernels[0].size), index)
     bias = op.constant(2, 0).reshape(-1, *[1] * (kernels.ndim - 2))
@@ -170,13 +185,13 @@ def _conv(op: OnnxReader, net: Circuit) -> Array:
 
 
 def _average_pool(op: OnnxReader, net: Circuit) -> Array:
-    cells, counted = _windows(op, op.option("kernel_shape"))
+    cells, counted = _windows(op, op.tensor(), op.option("kernel_shape"))
     return net.total(cells, divisor=counted.sum(axis=-1))
 
 
 def _max_pool(op: OnnxReader, net: Circuit) -> Array:
     """A cell outside the image repeats the last one inside."""
-    cells, inside = _windows(op, op.option("kernel_shape"))
+    cells, inside = _windows(op, op.tensor(), op.option("kernel_shape"))
     op.require(inside.any(axis=-1).all(), "a window that lies wholly in the padding")
     last = np.where(inside, np.arange(inside.shape[-1]), 0).max(axis=-1, keepdims=True)
     return net.tournament(1, np.where(inside, cells, np.take_along_axis(cells, last[None, None], axis=-1)))
@@ -253,20 +268,19 @@ def _extreme(op: OnnxReader, net: Circuit) -> Array:
 
 _OPERATORS: dict[str, Callable[[OnnxReader, Circuit], Array]] = {
     **dict.fromkeys(FUNCTIONS, lambda op, net: net.activate(op.node.op_type, op.tensor())),
-    **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceMin"], _reduce),
+    **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool", *_REDUCTIONS], _reduce),
     **dict.fromkeys(["Cast", "Dropout", "Identity"], _unchanged),
     **dict.fromkeys(["Add", "Sum"], _sum),
+    **dict.fromkeys(["Conv", "ConvTranspose"], _conv),
     **dict.fromkeys(["Max", "Min"], _extreme),
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_normalisation,
     "Clip": _clip,
-    "Conv": _conv,
     "Gemm": _gemm,
     "HardSigmoid": _hard_sigmoid,
     "MatMul": _matmul,
     "MaxPool": _max_pool,
     "Pad": _pad,
-    "ReduceSum": _reduce,
     "Flatten": lambda op, _: op.tensor().reshape(math.prod(op.tensor().shape[: op.option("axis", 1)]), -1),
     "Abs": lambda op, net: _leaky(net, op.tensor(), -1.0),
     "LeakyRelu": lambda op, net: _leaky(net, op.tensor(), op.option("alpha", 0.01)),

@@ -10,15 +10,17 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import highspy
 import numpy as np
 
-from vnnkit.verifier.network.rounding import Array
+from vnnkit.verifier.bounds.lp import LinearProgram
+from vnnkit.verifier.network.rounding import TINY, Array
 
 # Depths and coefficients are relative to each inequality's range in the box. Below this, floats cannot tell their sign.
 UNCLEAR = 1e-6
 # An inequality with more slack than this takes no part in a tie.
 NEARLY_TIGHT = 1e-4
+# The solver needs a finite box. This many times the problem's largest number stands for no bound.
+_FAR = 1000
 Bound = Fraction | float
 
 
@@ -31,12 +33,11 @@ class ExactInequality(NamedTuple):
 
 
 class LeastExcess(NamedTuple):
-    """The point where the largest scaled inequality is least, that value, and the multipliers which show it.
+    """The least, over the box, of the largest scaled inequality, and the multipliers which show it.
 
     An excess above zero means that there is no solution. `slacks` says how far each inequality lies below the excess.
     """
 
-    point: Array
     excess: float
     multipliers: Array
     slacks: Array
@@ -44,28 +45,16 @@ class LeastExcess(NamedTuple):
 
 def least_excess(matrix: Array, constants: Array, lower: Array, upper: Array) -> LeastExcess | None:
     """For `matrix @ x + constants <= 0`. None if the solver fails. It only suggests: nothing here is proved."""
-    bounded = np.isfinite(upper - lower)
-    centre = np.where(bounded, (lower + upper) / 2, np.clip(0, lower, upper))
-    radius = np.where(bounded & (upper > lower), (upper - lower) / 2, 1)
-    scaled, offsets = matrix * np.where(upper > lower, radius, 0), matrix @ centre + constants
-    scales = np.abs(scaled).sum(axis=1) + np.abs(offsets)
-    scales[~(scales > 1e-300)] = 1
-    rows, offsets = np.column_stack([scaled / scales[:, None], -np.ones(len(scales))]), offsets / scales
-    if not (np.isfinite(rows).all() and np.isfinite(offsets).all()):
+    far = _FAR * (1 + max(np.abs(each[np.isfinite(each)]).max(initial=0) for each in (constants, lower, upper)))
+    lower, upper = np.maximum(lower, -far), np.minimum(upper, far)
+    if not (len(constants) and np.isfinite(matrix).all() and np.isfinite(constants).all()):
         return None
-    solver, count = highspy.Highs(), len(lower)
-    solver.setOptionValue("output_flag", False)
-    solver.addVars(count + 1, np.append((lower - centre) / radius, -1), np.append((upper - centre) / radius, np.inf))
-    solver.changeColCost(count, 1)
-    for row, offset in zip(rows, offsets, strict=True):
-        used = np.flatnonzero(np.abs(row) > 1e-9).astype(np.int32)
-        solver.addRow(-np.inf, -offset, len(used), used, row[used])
-    solver.run()
-    if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
-        return None
-    solution = solver.getSolution()
-    values, multipliers = np.array(solution.col_value), np.maximum(-np.array(solution.row_dual), 0) / scales
-    return LeastExcess(centre + radius * values[:-1], values[-1], multipliers, -(rows @ values + offsets))
+    _, point, multipliers = LinearProgram(lower, upper).deepest(matrix, -constants)
+    if point is None:
+        return LeastExcess(np.inf, multipliers, np.where(multipliers > 0, 0, np.inf))
+    scales = np.maximum(np.abs(matrix) @ (upper - lower), np.abs(matrix @ (lower + upper) + 2 * constants)) / 2
+    values = (matrix @ point + constants) / (scales + TINY)
+    return LeastExcess(values.max(), multipliers, values.max() - values)
 
 
 def combination(inequalities: Sequence[ExactInequality], multipliers: Mapping[int, Fraction]) -> ExactInequality:

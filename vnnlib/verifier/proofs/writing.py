@@ -30,7 +30,7 @@ from vnnkit.witness.certificate_file import encode
 from vnnkit.witness.certificates import statement_of
 
 _MOST_ALTERNATIVES, _FEW_ALTERNATIVES = 20_000, 16
-_MOST_ROUNDS = 3
+_MOST_ROUNDS, _FEW_NODES = 3, 100
 # Seconds of processor time, and multiples of the search's: for checking a literal replay, and for all the writing.
 _SPOT_CHECK, _ALLOWANCE = (0.02, 0.2), (60.0, 10.0)
 _CLEAR_MARGIN = 1e-9
@@ -112,7 +112,7 @@ class _Writer:
                 wider = chosen | self._disjunctions.with_enclosing(disjunction)
                 chosen = wider if not chosen or self._disjunctions.alternatives(wider) <= _FEW_ALTERNATIVES else chosen
         while self._disjunctions.alternatives(chosen) <= self._most:
-            outline = Outline(self._disjunctions, chosen, self._view, self._implied_box())
+            outline = Outline(self._disjunctions, chosen, self._view, box := self._implied_box())
             context = _Context(self._control, self._seconds_left, self._disjunctions, chosen, self._view)
             replay = Transcriber(outline, identity(outline))
             for problem in outline.problems():
@@ -122,7 +122,9 @@ class _Writer:
                 for case, tree, notes in trees_by_case(result.tree, result.cases, {}):
                     replay.add_case(case, tree, notes)
             else:
-                return self._completed(outline, is_literal=False)
+                # This search had no room for rounding, so each of its leaves has a small chance to fail.
+                is_small = len(outline.draft) <= _FEW_NODES and outline.is_possible().all() and box is None
+                return self._completed(outline, replay.is_literal and is_small)
             if isinstance(result, Open):
                 raise NoCertificateError(result.reason)
             if result.evidence is None:
