@@ -9,6 +9,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -50,10 +51,12 @@ def test_an_operator_is_read_as_onnxruntime_runs_it_or_refused(name):
     expected = run(point).ravel()
     instance = open_instance(query_of(text_v1(inputs, expected.size, box=(-2, 2))), network)
     try:
-        assertions = statement_of(instance)
-    except circuits.UncoveredError as refusal:
+        assertions, refusal = statement_of(instance), ""
+    except circuits.UncoveredError as uncovered:
+        refusal = str(uncovered)
+    if refusal:
         is_outside = name in operator_cases.BEYOND or {node.op_type for node in network.graph.node} - COVERED
-        assert is_outside or re.search("automatic padding|interpolation", str(refusal))
+        assert is_outside or re.search("automatic padding|interpolation", refusal)
         return
     outputs = assertions.element_of[inputs:]
     assert values_at(assertions.network, point)[outputs] == pytest.approx(expected, rel=1e-4, abs=1e-4)
@@ -134,8 +137,6 @@ def test_a_certificate_written_from_the_specification_alone(tmp_path):
 
 
 def test_checking_loads_no_verifier_compiler_or_solver(tmp_path):
-    import onnx
-
     onnx.save(model("Y = Relu(X)", (1, 1)), tmp_path / "net.onnx")
     (tmp_path / "query").write_text(text_v1(1, 1, "(>= Y_0 2)"))
     assert vnnkit.verify(tmp_path / "query", tmp_path / "net.onnx", proof=tmp_path / "proof").certificate

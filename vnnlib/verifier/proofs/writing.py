@@ -5,7 +5,6 @@ checker, or took a path that leaves no hints, the search is run again on the che
 """
 
 import time
-from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,14 +16,14 @@ from vnnkit.instance import Instance
 from vnnkit.query.analysis.region import implied_box
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.network.rounding import Array
-from vnnkit.verifier.problem import Problem, Subdomain
+from vnnkit.verifier.proofs.context import Points, WriterContext
 from vnnkit.verifier.proofs.draft import NoCertificateError
 from vnnkit.verifier.proofs.finishing import finish
 from vnnkit.verifier.proofs.graph import EngineView
 from vnnkit.verifier.proofs.matching import identity, match
 from vnnkit.verifier.proofs.outline import Disjunctions, Outline
 from vnnkit.verifier.proofs.replay import Transcriber, trees_by_case
-from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Refutation, Result
+from vnnkit.verifier.results import Open, Proved, Refutation
 from vnnkit.verifier.search.strategy import search
 from vnnkit.witness.certificate_file import encode
 from vnnkit.witness.certificates import statement_of
@@ -33,7 +32,6 @@ _MOST_ALTERNATIVES, _FEW_ALTERNATIVES = 20_000, 16
 _MOST_ROUNDS, _FEW_NODES = 3, 100
 # Seconds of processor time, and multiples of the search's: for checking a literal replay, and for all the writing.
 _SPOT_CHECK, _ALLOWANCE = (0.02, 0.2), (60.0, 10.0)
-_CLEAR_MARGIN = 1e-9
 
 
 class _EnoughError(Exception):
@@ -113,10 +111,10 @@ class _Writer:
                 chosen = wider if not chosen or self._disjunctions.alternatives(wider) <= _FEW_ALTERNATIVES else chosen
         while self._disjunctions.alternatives(chosen) <= self._most:
             outline = Outline(self._disjunctions, chosen, self._view, box := self._implied_box())
-            context = _Context(self._control, self._seconds_left, self._disjunctions, chosen, self._view)
+            points = Points(self._disjunctions, chosen, self._view)
             replay = Transcriber(outline, identity(outline))
             for problem in outline.problems():
-                result = search(problem, context.on(problem))
+                result = search(problem, WriterContext(self._control, self._seconds_left, points, problem.cases))
                 if not isinstance(result, Proved):
                     break
                 for case, tree, notes in trees_by_case(result.tree, result.cases, {}):
@@ -162,53 +160,3 @@ class _Writer:
                 return certificate
             is_literal = False
         raise NoCertificateError("the checker would not confirm it")
-
-
-class _Context:
-    """The `SearchContext` of a new search. It finds a disjunction that must be split too, or None for a solution."""
-
-    records = needs_hints = True
-
-    def __init__(
-        self,
-        control: Control,
-        seconds_left: Callable[[], float],
-        disjunctions: Disjunctions,
-        chosen: Collection[int],
-        view: EngineView,
-    ) -> None:
-        self._seconds_left, self._disjunctions = seconds_left, disjunctions
-        self.jobs, self.notify = control.jobs, control.notify
-        statement = disjunctions.statement
-        self._unsplit = np.setdiff1d(np.arange(1, len(statement.parent)), list(chosen))
-        self.attack = bool(len(self._unsplit))
-        self._atoms = view.graph([{k: float(v) for k, v in atom.terms.items()} for atom in statement.atoms])
-
-    def on(self, problem: Problem) -> "_Context":
-        self._cases = problem.cases
-        return self
-
-    def check(self) -> None:
-        self._seconds_left()
-
-    def report(self, bound: float, parts: int) -> None:
-        pass
-
-    def offer(self, points: Array) -> Found | Open:
-        statement = self._disjunctions.statement
-        sums = self._atoms.evaluate(points[:, :1].astype(float))[self._atoms.output][:, 0]
-        values = sums + statement.constants
-        # A point may lie on the edge of its box, and on an equality, but a tie elsewhere is no clear solution.
-        margins = _CLEAR_MARGIN * (np.abs(sums) + np.abs(statement.constants) + 1)
-        is_lenient = np.isin(np.arange(len(values)), statement.box_atoms) | (statement.lengths == 0)
-        is_outside, misses = self._disjunctions.failing(np.where(is_lenient, values - margins, values + margins))
-        broken = self._unsplit[misses[self._unsplit] > 0]
-        if is_outside or ((misses[1:][statement.parent[1:] == 0] > 0).any() and not len(broken)):
-            return NOTHING_FOUND
-        if not (misses[1:][statement.parent[1:] == 0] > 0).any():
-            return Found(None)
-        return Found(int(broken[misses[broken].argmax()]))
-
-    def settle(self, subdomain: Subdomain) -> Result:
-        """The leaf is closed later, when the checker has found it open."""
-        return Proved.by("z3", self._cases)
