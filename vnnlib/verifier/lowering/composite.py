@@ -64,12 +64,6 @@ def moved(value: View, source: int, destination: int) -> View:
     return View(value.node, np.moveaxis(value.index, source, destination))
 
 
-def joined_last(value: View, axes: list[int]) -> View:
-    """With those axes joined into the last."""
-    others = [axis for axis in range(len(value.shape)) if axis not in axes]
-    return value.transpose([*others, *axes]).reshape([*(value.shape[axis] for axis in others), -1])
-
-
 def _mish(call: Call) -> View:
     do = steps_of(call)
     return do("Mul", call[0], do("Tanh", do("Softplus", call[0])))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
-from vnnkit.verifier.lowering.builder import View
+from vnnkit.verifier.lowering.builder import Value, View
 from vnnkit.verifier.lowering.call import Call, Lower
 from vnnkit.verifier.lowering.elementwise import ALLOWANCE
 from vnnkit.verifier.network import activations
@@ -39,7 +39,7 @@ def _sign(call: Call) -> View:
     return build.combine((1, positive), (-1, negative))
 
 
-def _gelu(call: Call) -> View:
+def _gelu(call: Call) -> Value | list[Value]:
     """The gate's error is absolute, and the operand multiplies it until the gate closes."""
     forms = {"none": activations.GELU, "tanh": activations.GELU_TANH}
     form = call.attribute("approximate")

@@ -8,7 +8,8 @@ from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.lowering import structure
 from vnnkit.verifier.lowering.builder import Builder, Value, View, exactly
 from vnnkit.verifier.lowering.call import Call, Lower
-from vnnkit.verifier.lowering.composite import joined_last, moved, steps_of
+from vnnkit.verifier.lowering.composite import moved, steps_of
+from vnnkit.verifier.lowering.layers import joined_last
 from vnnkit.verifier.network.activations import ROUND, STEP, TRUNCATE
 from vnnkit.verifier.network.operators import Dense
 

@@ -172,7 +172,7 @@ def _distinct_rows(
     names, shapes = list(results), [example.shape for example in results.values()]
     most = min(_MOST_ROWS, _MOST_ENTRIES // max(sum(map(math.prod, shapes)), 1))
     numbers: dict[bytes, int] = {}
-    rows, row_of = [], []
+    rows, row_of = list[Array](), list[int]()
     for feed in feeds:
         try:
             found = alone.run(feed, names)

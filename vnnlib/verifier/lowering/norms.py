@@ -5,7 +5,8 @@ import numpy as np
 from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.lowering.builder import View
 from vnnkit.verifier.lowering.call import Call, Lower
-from vnnkit.verifier.lowering.composite import joined_last, moved, steps_of
+from vnnkit.verifier.lowering.composite import moved, steps_of
+from vnnkit.verifier.lowering.layers import joined_last
 from vnnkit.verifier.lowering.normalisation import standardised
 from vnnkit.verifier.network.activations import ROOT
 

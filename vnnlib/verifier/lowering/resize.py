@@ -45,7 +45,8 @@ def _resize(call: Call) -> Value | list[Value]:
             continue
         if old == new:
             raise UnsupportedError("a scale that leaves a length as it is, which onnxruntime may ignore")
-        places = [min(max(_COORDINATES[transformation](at, scale, old, new), 0), old - 1) for at in range(new)]
+        places = [_COORDINATES[transformation](at, scale, old, new) for at in range(new)]
+        places = [min(max(place, Fraction(0)), Fraction(old - 1)) for place in places]
         result = moved(_interpolated(call, moved(result, axis, -1), places), -1, axis)
         lengths += old
     # An error in a coordinate moves the result by that error times the difference of two neighbours.
@@ -68,7 +69,7 @@ def _scales(call: Call) -> list[Fraction]:
     return scales
 
 
-def _interpolated(call: Call, value: View, places: list[Fraction | int]) -> View:
+def _interpolated(call: Call, value: View, places: list[Fraction]) -> View:
     """At those places of the last axis."""
     neighbours = np.array([[math.floor(place), math.ceil(place)] for place in places])
     weights = np.array([[float(1 - place % 1), float(place % 1)] for place in places])
