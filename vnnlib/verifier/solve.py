@@ -9,7 +9,7 @@ from vnnkit.diagnostics import VnnkitError
 from vnnkit.instance import Instance
 from vnnkit.query.analysis.region import affordable, contradictory, implied_box
 from vnnkit.query.query import Query
-from vnnkit.query.tree import Array, Formula
+from vnnkit.query.tree import Array, Formula, Role
 from vnnkit.verifier.black_box import search_by_replay
 from vnnkit.verifier.candidates import CandidateChecker
 from vnnkit.verifier.clauses import Decision, search_clauses
@@ -23,7 +23,9 @@ from vnnkit.verifier.problem import Problem
 from vnnkit.verifier.results import Found, Open, Outlook, Proved, Refutation, Result, combine
 from vnnkit.verifier.search.strategy import look_briefly, search
 from vnnkit.verifier.search.twins import search_twins
+from vnnkit.verifier.unmentioned import without_unmentioned
 from vnnkit.verifier.verdict import Sat, Unknown, Unsat, Verdict
+from vnnkit.witness.judge import accept
 
 _MOST_ALTERNATIVES, _MOST_BOX_CELLS = 20_000, 20_000_000
 _FEW_ALTERNATIVES = 16
@@ -33,6 +35,18 @@ _MEANING_OF_SAT = "a solution exists: this witness was replayed on onnxruntime"
 
 
 def solve(instance: Instance, control: Control) -> Verdict:
+    """Only the tensors that the query mentions are bounded, but a witness has the values of all."""
+    narrowed = without_unmentioned(instance)
+    verdict = _by_bounds_or_replay(narrowed, control)
+    if narrowed is instance or not isinstance(verdict, Sat):
+        return verdict
+    inputs = {t.name: verdict.witness.values[t.name] for t in instance.query.tensors if t.role is Role.INPUT}
+    if (witness := accept(instance, inputs)) is None:
+        return Unknown("a solution was found, but it does not hold when onnxruntime computes every declared tensor")
+    return replace(verdict, witness=witness)
+
+
+def _by_bounds_or_replay(instance: Instance, control: Control) -> Verdict:
     """What cannot be bounded is an error only if running the model finds no witness either."""
     with np.errstate(all="ignore"):
         try:
