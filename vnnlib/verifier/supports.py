@@ -1,10 +1,11 @@
-"""The answers to the standard's `supports` command, from the verifier's own tables."""
+"""The answers to the standard's `supports` command, from the verifier's tables and the installed onnxruntime."""
 
 from vnnkit import spec
 from vnnkit.query.analysis.theories import THEORIES
 
-# Types whose arithmetic the verifier bounds. Any other type may still pass through a model unchanged.
-ELEMENT_TYPES = ("real", "float16", "float32", "float64", "int32", "int64")
+# A bare operator name claims every type listed here. Queries in float64, int32 and int64 are verified as soundly, but
+# onnxruntime lacks many operators in those types, so they are not claimed.
+ELEMENT_TYPES = ("real", "float16", "float32")
 CAPABILITIES = (
     "onnx-opset-versions",
     "onnx-element-types",
@@ -18,12 +19,13 @@ CAPABILITIES = (
 
 def supports() -> dict[str, list[str]]:
     """The lines that answer each option."""
+    from vnnkit.model.runtime import newest_opset, runnable
     from vnnkit.verifier.lowering.network import CONSTANT_OPERATORS, OPERATORS, OPSETS
 
     answers = (
-        map(str, OPSETS),
+        map(str, (OPSETS[0], newest_opset(OPSETS[1]))),
         ELEMENT_TYPES,
-        sorted([*OPERATORS, *CONSTANT_OPERATORS]),
+        sorted(runnable([*OPERATORS, *CONSTANT_OPERATORS])),
         (spec.versions()[0], spec.versions()[-1]),
         *THEORIES.values(),
         ["true"],
