@@ -65,6 +65,11 @@ class Instance:
             values |= {t.name: result.reshape(t.shape) for t, result in zip(computed, results, strict=False)}
         return values
 
+    def same_model(self, first: str, second: str) -> bool:
+        """Whether these two networks have equal models, in one file or in two."""
+        one, other = self.models[first], self.models[second]
+        return one is other or (not one.fed and one.proto == other.proto)
+
     def type_of(self, variable: int) -> np.dtype[Any]:
         return self.links[self.query.tensor_of(variable).name].dtype
 

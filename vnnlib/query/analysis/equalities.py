@@ -9,18 +9,21 @@ from vnnkit.query.query import Query
 from vnnkit.query.tree import Array, Compare, Formula, Network, Role, Table, Term, Variable, conjuncts, variables
 
 
-def equated_pairs(query: Query) -> Iterator[tuple[int, int]]:
-    """Pairs of variables that are asserted equal, or each at most the other."""
-    at_most: set[tuple[int, int]] = set()
+def ordered_pairs(query: Query) -> Iterator[tuple[int, int]]:
+    """Pairs `(a, b)` of variables for which the assertions state `a <= b`, or more."""
     for comparison in _comparisons(query):
         if isinstance(comparison.left, Variable) and isinstance(comparison.right, Variable):
             pair = (comparison.left.index, comparison.right.index)
-            if comparison.relation in ("<=", "=="):
-                at_most.add(pair)
-            if comparison.relation in (">=", "=="):
-                at_most.add(pair[::-1])
-            if pair in at_most and pair[::-1] in at_most:
+            if comparison.relation in ("<", "<=", "=="):
                 yield pair
+            if comparison.relation in (">", ">=", "=="):
+                yield pair[::-1]
+
+
+def equated_pairs(query: Query) -> list[tuple[int, int]]:
+    """Pairs of variables of which each is at most the other."""
+    at_most = dict.fromkeys(ordered_pairs(query))
+    return [(a, b) for a, b in at_most if a < b and (b, a) in at_most]
 
 
 def _comparisons(query: Query) -> Iterator[Compare]:

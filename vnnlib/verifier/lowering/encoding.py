@@ -88,8 +88,12 @@ def _compares_itself(cases: Cases, lowered: Variables) -> Array:
 
 
 def impossible_cases(cases: Cases, lowered: Variables) -> Array:
-    """The cases that ask a value to be below itself. They are in none of the `problems`."""
-    is_false = _compares_itself(cases, lowered) & cases.form.inequalities.strict
+    """The cases that ask a value to be below itself, or below one that is never larger. They are in no problem."""
+    every = cases.form.inequalities
+    is_false = _compares_itself(cases, lowered)
+    if lowered.ordered:
+        is_false |= [pair in lowered.ordered for pair in zip(every.minus.tolist(), every.plus.tolist(), strict=True)]
+    is_false &= every.strict
     return np.unique(cases.rows.owners()[is_false[cases.rows.items]])
 
 

@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from vnnkit.model.model import Model
 from vnnkit.query.analysis.equalities import Stage
 from vnnkit.query.tree import Array, Role, Term, Variable, variables
 from vnnkit.verifier.lowering.builder import Builder, Value, View, whole
+from vnnkit.verifier.lowering.monotone import ordered_outputs
 from vnnkit.verifier.lowering.network import lower_network
 from vnnkit.verifier.lowering.reuse import KeptGraph, recall, remember
 from vnnkit.verifier.lowering.sharing import Shared, fingerprint
@@ -92,17 +92,17 @@ class Variables:
                 inputs[link.name] = self._tensors[tensor.name]
         computed = [tensor for tensor in network.tensors if tensor.role is not Role.INPUT]
         wanted = [instance.links[tensor.name].name for tensor in computed]
-        values = self._lower_model(instance.models[network.name], inputs, feeds, wanted) if wanted else []
+        values = self._lower_model(network.name, inputs, feeds, wanted) if wanted else []
         for tensor, value in zip(computed, values, strict=True):
             self._tensors[tensor.name] = value if isinstance(value, View) else self.build.variable(value)
 
     def _lower_model(
-        self, model: Model, inputs: dict[str, View], feeds: dict[str, Array], wanted: list[str]
+        self, network: str, inputs: dict[str, View], feeds: dict[str, Array], wanted: list[str]
     ) -> list[Value]:
+        model = self.instance.models[network]
         if self._shared is None:
             return lower_network(model, self.build, inputs, feeds, wanted)
-        models = self.instance.models.values()
-        same = next(each for each in models if each is model or (not model.fed and each.proto == model.proto))
+        same = next(other for other in self.instance.models if self.instance.same_model(other, network))
         key = (same, *wanted, *((name, fingerprint(view)) for name, view in inputs.items()))
         parts = None if self.build.typed else self._shared
         return self._shared.once(key, lambda: lower_network(model, self.build, inputs, feeds, wanted, parts))
@@ -111,6 +111,11 @@ class Variables:
     def graph(self) -> Graph:
         """Its output holds the variables, at `view.index`."""
         return Graph(self.build.input, self.view.node)
+
+    @cached_property
+    def ordered(self) -> set[tuple[int, int]]:
+        """Pairs of variables of which the first is known to be at most the second."""
+        return ordered_outputs(self.ties)
 
     def elements(self, variables: Array) -> Iterator[tuple[Array, View]]:
         """For each tensor that these variables are in: which of them, and where in that tensor's node."""
