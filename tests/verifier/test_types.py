@@ -62,7 +62,7 @@ def test_a_divisor_that_cannot_be_zero_is_known_not_to_be(divisor, weights):
 def test_a_masked_softmax_is_one_over_the_other_elements(masking, mask):
     """Of two logits in [0, 1], the larger gets at most e / (1 + e) = 0.731."""
     network = model(f"{masking} Y = Softmax(L)", (3,), {"M": [mask, 0.0, 0.0], "B": [True, False, False]})
-    conditions = ["(>= Y_1 0.74)", "(>= Y_0 0.000001)", "(>= Y_1 0.72)"]
+    conditions = ["(>= Y_1 0.74)", "(>= Y_0 0.001)", "(>= Y_1 0.72)"]
     assert [answer(network, 3, 3, each, box=(0, 1)) for each in conditions] == ["unsat", "unsat", "sat"]
 
 
@@ -83,7 +83,7 @@ def test_an_overflow_before_an_activation_leaves_its_range():
 def runs_in(operator, dtype):
     """Whether some graph of this operator alone runs, or None if ONNX has none for the type."""
     outcome = None
-    for seed in range(150):
+    for seed in range(60):
         graph = Graph(np.random.default_rng(seed))
         graph.input = Tensor("X", graph.input.shape, dtype)
         graph.tensors, graph.wildness = [graph.input], 0

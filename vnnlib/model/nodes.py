@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -40,9 +40,9 @@ class NodeCall(Generic[V]):
     examples: list[Array | None]
     example: Array
 
-    def parts(self) -> list[Any]:
+    def parts(self) -> tuple[onnx.NodeProto, Model, list[V | Array | None], list[Array | None], Array]:
         """The fields above, from which to make a subclass that has more."""
-        return [getattr(self, each.name) for each in fields(NodeCall)]
+        return self.node, self.model, self.operands, self.examples, self.example
 
     @cached_property
     def attributes(self) -> dict[str, Any]:

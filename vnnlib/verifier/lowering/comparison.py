@@ -96,11 +96,11 @@ def compare_with_runtime(lowered: Variables, points: Array) -> None:
     theirs = _replayed(lowered, points)
     if not theirs.size:
         return
-    for estimate in (typical_rounding, _thorough_rounding):
-        ours, spread = (part[lowered.view.index] for part in estimate(lowered.graph, theirs[lowered.inputs]))
-        if (mismatch := _mismatch(lowered, theirs, ours, spread)) is None:
-            return
-    raise error("lowering-mismatch", mismatch, lowered.instance.query.source.name)
+    points = theirs[lowered.inputs]
+    if _mismatch(lowered, theirs, *typical_rounding(lowered.graph, points)) is None:
+        return
+    if (mismatch := _mismatch(lowered, theirs, *_thorough_rounding(lowered.graph, points))) is not None:
+        raise error("lowering-mismatch", mismatch, lowered.instance.query.source.name)
 
 
 def _replayed(lowered: Variables, points: Array) -> Array:
@@ -121,7 +121,8 @@ def _replayed(lowered: Variables, points: Array) -> Array:
 
 
 def _mismatch(lowered: Variables, theirs: Array, ours: Array, spread: Array) -> str | None:
-    """The first difference that rounding does not explain. The arrays are (variables, points)."""
+    """The first difference that rounding does not explain. `ours` and `spread` are of the graph's output."""
+    ours, spread = ours[lowered.view.index], spread[lowered.view.index]
     for tensor in lowered.instance.query.numbered_tensors:
         expected, found, dtype = theirs[tensor.span], ours[tensor.span], lowered.instance.links[tensor.name].dtype
         is_known = np.isfinite(expected) & np.isfinite(spread[tensor.span])
