@@ -18,8 +18,8 @@ def newest_opset(most: int) -> int:
 
 
 def _accepts(opset: int) -> bool:
-    ports = ([helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1])] for name in ("X", "Y"))
-    graph = helper.make_graph([helper.make_node("Relu", ["X"], ["Y"])], "probe", *ports)
+    source, result = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in ("X", "Y"))
+    graph = helper.make_graph([helper.make_node("Relu", ["X"], ["Y"])], "probe", [source], [result])
     proto = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", opset)])
     try:
         open_session(proto.SerializeToString(), "<probe>")

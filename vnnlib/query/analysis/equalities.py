@@ -98,7 +98,8 @@ def without_definitions(query: Query, carried: dict[int, Term]) -> Query:
     kept: list[Formula] = []
     for formula in conjuncts(query.assertions):
         if isinstance(formula, Table) and not formula.disjunctive:
-            implied = [row for row in np.flatnonzero(formula.right >= 0) if is_implied(formula.comparison(row))]
+            paired = np.flatnonzero(formula.right >= 0).tolist()
+            implied = [row for row in paired if is_implied(formula.comparison(row))]
             if len(rows := np.delete(np.arange(len(formula.left)), implied)):
                 kept.append(formula.take(rows))
         elif not (isinstance(formula, Compare) and is_implied(formula)):

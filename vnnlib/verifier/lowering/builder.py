@@ -209,8 +209,8 @@ class Builder:
         """An exact sum that was just made, with bounds that the intervals of its terms are too loose to show."""
         assert isinstance(value.node, Affine)
         assert value.node.noise == SILENT
-        columns = (np.broadcast_to(side, value.shape).reshape(-1, 1) for side in (lower, upper))
-        return whole(replace(value.node, enclosure=widened(*columns, np.zeros(1))), value.shape)
+        lower, upper = (np.broadcast_to(side, value.shape).reshape(-1, 1) for side in (lower, upper))
+        return whole(replace(value.node, enclosure=widened(lower, upper, np.zeros(1))), value.shape)
 
     def absolute(self, value: Value) -> View:
         lower, upper = self.bounds(value)
