@@ -118,6 +118,7 @@ def test_radii_enclose_the_true_ones_and_the_page_shows_each_counterexample(tmp_
     for result in right:
         assert result.proved < true_radius(result.sample) <= result.violated < 1.011 * result.proved
         assert predict(LINEAR, result.counterexample.inputs).argmax() != result.label
+    assert [row.result for row in done.rows if row.sample in (1, 2)] == ["proved", "violated", "misclassified"]
     pictures = re.findall(r'base64,([^"]*)" alt="Sample"', done.page.read_text())
     assert len(pictures) == len(right) == 3
     shown = images[min(right, key=lambda result: result.violated).sample]

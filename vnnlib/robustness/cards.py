@@ -21,7 +21,7 @@ def counterexample_card(result: SampleResult, asked: SampleQuestion, data: Sampl
     sample, moved = (each.reshape(shape or -1) for each in (asked.values, found.inputs))
     shown = _pictures(sample, moved, asked) if shape else _changed_inputs(sample, moved, data)
     links = f'<a href="{files.answer}">witness</a>, <a href="{files.query}">query</a>'
-    return f"""<section class="card"><h3>Sample {result.sample}: violated at {result.violated:g}</h3>
+    return f"""<section class="card"><h3>Sample {result.sample}: violated at {result.violated:.15g}</h3>
 <p>{what_goes_wrong(found, asked, data)}</p>{shown}
 <p class="soft">Distance {found.distance:.3g}. Files: {links}.</p></section>
 """
@@ -45,6 +45,8 @@ def what_goes_wrong(found: Counterexample, asked: SampleQuestion, data: Samples)
 
 def strayed_output(outputs: Array, asked: SampleQuestion, verb: str) -> str:
     """A sentence on the output that is farthest outside its limits."""
+    if np.isnan(outputs).any():
+        return "An output is not a number."
     lower = np.full(outputs.size, -np.inf) if asked.goal.lower is None else asked.goal.lower.ravel()
     upper = np.full(outputs.size, np.inf) if asked.goal.upper is None else asked.goal.upper.ravel()
     at = int(np.maximum(lower - outputs, outputs - upper).argmax())

@@ -42,10 +42,11 @@ class Certification:
 
     @property
     def rows(self) -> list[RadiusResult]:
+        """For each sample, at the radii that were asked for or, without any, at those that the search ended on."""
         return [
             RadiusResult(sample.sample, epsilon, sample.at(epsilon))
             for sample in self.samples
-            for epsilon in self.epsilons
+            for epsilon in self.epsilons or sample.bracket or [0.0]
         ]
 
     def counts(self, epsilon: float) -> dict[Result, int]:
@@ -83,11 +84,10 @@ class Certification:
     def results_table(self) -> str:
         """A row for each sample and radius. The evidence may be of another radius, which implies this one."""
         rows: list[Sequence[object]] = [["sample", "epsilon", "result", "label", "predicted", "evidence"]]
-        for sample in self.samples:
-            for epsilon in self.epsilons:
-                evidence = sample.evidence_at(epsilon)
-                name = evidence and evidence.answer
-                rows.append([sample.sample, epsilon, sample.at(epsilon), sample.label, sample.predicted, name])
+        for row in self.rows:
+            sample = self.samples[row.sample]
+            evidence = sample.evidence_at(row.epsilon)
+            rows.append([*row, sample.label, sample.predicted, evidence and evidence.answer])
         return format_rows(rows)
 
     def radii_table(self) -> str:

@@ -2,9 +2,10 @@
 
 import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from vnnkit.robustness.work import Plan
 _OPEN_CARDS, _OPEN_ROWS = 8, 15
 # Past this, browsers and mail servers balk.
 _MOST_CARD_BYTES = 50_000_000
-_LIBRARIES = ("numpy", "onnx", "onnxruntime", "numba", "highspy", "z3-solver")
+_LIBRARIES = ("numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "scipy", "numba", "highspy", "z3-solver")
 _WRITTEN = {
     NETWORK: "The network as it was verified",
     RESULTS: "A row for each sample and radius",
@@ -155,9 +156,10 @@ def _scope(report: Report) -> Iterator[str]:
 def _undecided(report: Report) -> Iterator[str]:
     done, seconds = report.done, f"{report.plan.timeout:g} s"
     rows = [
-        [row.sample, row.epsilon, _why(done.samples[row.sample], row.epsilon)]
-        for row in done.rows
-        if row.result == "undecided"
+        [result.sample, epsilon, _why(result, epsilon)]
+        for result in done.samples
+        for epsilon in done.epsilons
+        if result.at(epsilon) == "undecided"
     ]
     if rows:
         yield f"<p>{plural(len(rows), 'pair')} of a sample and a radius, with {seconds} for each. "
@@ -167,14 +169,20 @@ def _undecided(report: Report) -> Iterator[str]:
     if gaps:
         yield f"<p>For {plural(len(gaps), 'sample')}, {seconds} of search left more than 1% between the proved radius "
         yield "and the violated one. The true radius lies between them.</p>"
-        yield _folded(["Sample", "Proved", "Violated"], [[each.sample, each.proved, each.violated] for each in gaps])
+        yield _folded(
+            ["Sample", "Proved", "Violated", "Why"],
+            [
+                [each.sample, each.proved, each.violated, _why(each, min(each.open_doubts, default=0.0))]
+                for each in gaps
+            ],
+        )
     if not rows and not gaps:
         yield "<p>Nothing.</p>"
 
 
 def _is_closed(result: SampleResult) -> bool:
     if result.proved is None or result.violated is None:
-        return not result.open_doubts and result.failure is None
+        return bool(result.bracket) and not result.open_doubts and result.failure is None
     return is_narrow(result.proved, result.violated)
 
 
@@ -264,9 +272,15 @@ def _provenance(report: Report) -> Iterator[str]:
         facts["Labels"] = f"The column “{data.label_column}”."
     facts["Time"] = f"{seconds:,.1f} s over all samples, with a limit of {report.plan.timeout:g} s for each radius."
     facts["Verifier"] = f"vnnkit {vnnkit.__version__}"
-    facts["Libraries"] = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    facts["Libraries"] = ", ".join(_library_versions())
     facts["Platform"] = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield _terms(facts.items())
+
+
+def _library_versions() -> Iterator[str]:
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            yield f"{name} {version(name)}"
 
 
 def _every_sample(report: Report) -> Iterator[str]:

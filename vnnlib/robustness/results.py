@@ -75,6 +75,11 @@ class SampleResult(Displayed):
         return "undecided"
 
     @property
+    def bracket(self) -> list[float]:
+        """Those of the proved and the violated radius that are known."""
+        return [radius for radius in (self.proved, self.violated) if radius is not None]
+
+    @property
     def open_doubts(self) -> dict[float, Doubt]:
         """Those that no later result has settled."""
         return {epsilon: doubt for epsilon, doubt in self.doubts.items() if self.at(epsilon) == "undecided"}

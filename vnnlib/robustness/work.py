@@ -70,7 +70,7 @@ def examine(question: Question, plan: Plan, task: SampleTask, stop: Callable[[],
     result, files = search.result, {}
     if search.witness is not None and result.violation_files is not None:
         query = _first_generation(search.witness.query)
-        files[result.violation_files.query] = format_query(query).encode()
+        files[result.violation_files.query] = _query_text(query, result.sample, result.violated)
         files[result.violation_files.answer] = format_assignment(query, search.witness.values).encode()
     if result.proved != task.result.proved:
         result = replace(result, uncertified=None)
@@ -90,6 +90,10 @@ def _first_generation(query: Query) -> Query:
     return to_first_generation(query, False, {})
 
 
+def _query_text(query: Query, sample: int, epsilon: float | None) -> bytes:
+    return f"; Does an input within {epsilon} of sample {sample} break the claim?\n{format_query(query)}".encode()
+
+
 def _certified(
     asked: SampleQuestion, result: SampleResult, plan: Plan, jobs: int, stop: Callable[[], bool]
 ) -> Finished:
@@ -106,8 +110,8 @@ def _certified(
             continue
         result = replace(result, certified=epsilon)
         assert result.proof_files is not None
-        files = {result.proof_files.query: format_query(query).encode(), result.proof_files.answer: certificate}
-        return Finished(result, files)
+        names, text = result.proof_files, _query_text(query, result.sample, epsilon)
+        return Finished(result, {names.query: text, names.answer: certificate})
     return Finished(result, {})
 
 
