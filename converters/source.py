@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,11 @@ class ModelFile(os.PathLike[str]):
 
     path: str
     reading: Reading
+
+    @property
+    def further_files(self) -> list[Path]:
+        """That of the class, for a state dict."""
+        return [Path(self.reading.model.rpartition(":")[0])] if self.reading.model else []
 
     def __fspath__(self) -> str:
         return self.path

@@ -58,7 +58,7 @@ def error(code: str, message: str, file: object = None, **details: Any) -> Vnnki
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def past_limit(name: str, file: object = None) -> VnnkitError:

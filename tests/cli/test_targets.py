@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import vnnkit
-from support import mlp, random_layers, text_v1
+from support import mlp, random_layers, text_v1, write_benchmark
 from vnnkit.files import check_targets, new_folder, write_text
 
 BALL = "--network m.onnx --epsilon 0.1"
@@ -44,6 +44,11 @@ CLASHES = [
     f"property {BALL} --sample s.csv --labels results.csv -o results.csv",
     f"certify {BALL} --samples s.csv --labels results.csv -o . --overwrite",
     "certify --network network.onnx --samples s.csv --radius -o . --overwrite",
+    "property --network w.pt --model net.py:Net --lower 0 --upper 1 --label 0 -o net.py",
+    "verify q.vnnlib --network w.pt --model net.py:Net --proof net.py",
+    "convert w.pt --model net.py:Net -o class.onnx",
+    "run listed/results.csv -o listed --overwrite",
+    "audit tool bench -o linked",
     "reach q.vnnlib --network split.onnx --plot weights.png",
     "verify q.vnnlib --network X.pb --serialise-assignments .",
 ]
@@ -65,6 +70,14 @@ def folder(tmp_path, monkeypatch):
     Path("link.onnx").symlink_to("m.onnx")
     Path("query.onnx").symlink_to("q.vnnlib")
     Path("hard.onnx").hardlink_to("m.onnx")
+    Path("w.pt").write_bytes(b"weights")
+    Path("net.py").write_text("class Net: ...\n")
+    Path("class.onnx").symlink_to("net.py")
+    write_benchmark(Path("bench"))
+    (write_benchmark(Path("listed")) / "instances.csv").rename("listed/results.csv")
+    write_text("tool/results.csv", "bench,onnx/net.onnx,vnnlib/p1.vnnlib,0,unsat,1\n")
+    Path("linked").mkdir()
+    Path("linked/audit.json").symlink_to("../tool/results.csv")
     return tmp_path
 
 
@@ -78,6 +91,16 @@ def test_a_clash_is_refused_and_nothing_changes(cli, folder, command):
     ended = cli(*command.split())
     assert ended.returncode == 2
     assert "[same-file]" in ended.stderr
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["convert bench -o bench", f"new benchmark . {BALL} --samples s.csv", "new tool .", "suite --export .", "acc -o ."],
+)
+def test_a_folder_that_has_files_is_not_filled(cli, folder, command):
+    before = contents(folder)
+    assert "choose a new or empty folder" in cli(*command.split()).stderr
     assert contents(folder) == before
 
 

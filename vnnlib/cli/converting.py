@@ -145,11 +145,11 @@ def make_property(arguments: Arguments) -> int:
     from vnnkit.conformance.translate import convert_query
     from vnnkit.model.load import model_files
 
+    network = arguments.network and options.model_file(arguments.network, arguments)
     if arguments.output:
-        inputs = [*sample_files(arguments.samples, arguments.labels), *model_files(arguments.network)]
+        inputs = [*sample_files(arguments.samples, arguments.labels), *model_files(network)]
         check_targets(arguments.output, inputs=inputs)
     lower, upper = options.flat(arguments.lower), options.flat(arguments.upper)
-    network = arguments.network and options.model_file(arguments.network, arguments)
     settings = options.given(arguments, "outputs", "label") | options.goal_options(arguments)
     if arguments.samples and not (lower or upper):
         ball = options.ball(arguments)

@@ -84,6 +84,7 @@ def model_files(models: object) -> Iterator[Path]:
     elif isinstance(models, str | os.PathLike):
         path = Path(models)
         yield path
+        yield from getattr(models, "further_files", ())  # A path that carries options for reading it may name more.
         if path.is_dir():
             yield from (path / "saved_model.pb", *path.glob("variables/*"))
         elif locate(path).is_file():

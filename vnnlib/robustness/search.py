@@ -167,6 +167,9 @@ class SampleSearch:
                 raise  # Every sample would meet it.
             self._doubt(epsilon, Doubt(fault.findings[0].message, seconds, is_error=True))
             return False
+        except Exception as fault:  # A fault of ours, or a lack of memory, costs one radius.
+            self._doubt(epsilon, Doubt(f"the verifier failed: {fault!r}", seconds, is_error=True))
+            return False
         if isinstance(verdict, Unsat):
             self._update(replace(self.result, proved=epsilon))
         elif isinstance(verdict, Sat):
