@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from vnnkit.verifier.bounds import reduction
 from vnnkit.verifier.bounds.dual import Dual
 from vnnkit.verifier.bounds.lp import LinearProgram, least_on_box
 from vnnkit.verifier.bounds.reduction import reduce_graph
@@ -82,17 +83,30 @@ class Network:
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.05])
-@pytest.mark.parametrize("budget", [TighteningBudget(), TighteningBudget(5, 6)])
-@pytest.mark.parametrize("seed", range(4))
-def test_a_cores_rows_and_bounds_hold(seed, budget, noise):
+@pytest.mark.parametrize(("budget", "cells"), [((0, 0), 1000), ((5, 6), 1000), ((0, 0), 50)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cores_rows_and_bounds_hold(seed, budget, cells, noise, monkeypatch):
+    monkeypatch.setattr(reduction, "_MOST_CELLS", cells)
     network = Network((3, 5, 4, 3, 2), seed, noise)
-    core = reduce_graph(network.graph, *network.box, FOREVER, budget)
+    core = reduce_graph(network.graph, *network.box, FOREVER, TighteningBudget(*budget))
+    assert core.matrix.size <= cells
     values = network.runs(repeats=8 if noise else 1)
     generators, rows = network.generators_and_rows(values, core)
     assert (abs(rows - exact(core.matrix) @ generators - exact(core.bias[:, None])) <= core.slack[:, None]).all()
     assert ((core.root.row_lower <= rows) & (rows <= core.root.row_upper)).all()
     for node, (lower, upper) in core.entering.items():
         assert ((lower <= values[node.source]) & (values[node.source] <= upper)).all()
+
+
+def test_a_full_core_drops_the_neurons_that_matter_least(monkeypatch):
+    """The output is mostly the last two neurons of the first layer, and the last one of the second."""
+    monkeypatch.setattr(reduction, "_MOST_CELLS", (3 + 1) * (4 + 3))
+    source, influence = Node(4), np.array([[1e-3, 1e-3, 1, 1]])
+    first = Unary(4, source, RELU)
+    second = Unary(4, Affine(4, ((first, Dense(np.eye(4))),), np.full((4, 1), -0.5)), RELU)
+    output = Affine(1, ((first, Dense(influence)), (second, Dense(influence * [1, 1, 1e-3, 1]))), np.zeros((1, 1)))
+    core = reduce_graph(Graph(source, output), -np.ones((4, 1)), np.ones((4, 1)), FOREVER)
+    assert [layer.neurons.tolist() for layer in core.layers] == [[2, 3], [3]]
 
 
 def test_a_rows_slack_covers_a_sum_over_all_rows():
@@ -141,7 +155,7 @@ def test_each_operation_on_a_star_keeps_its_exact_points():
     for _ in range(40):
         box = Star.box(*np.sort(random.normal(size=(2, 3)), axis=0))
         first, second = (Star(random.normal(size=3), random.normal(size=(3, 3)), *rest(box)) for _ in range(2))
-        matrix, shift = random.normal(size=(2, 3)), random.normal(size=2)
+        matrix, shift = random.normal(size=(2, 3)), random.normal(size=2) * [1, 1e6]
         for predicate in corners(box.lower, box.upper).T:
             ours, theirs = (exact(star.basis) @ predicate + exact(star.centre) for star in (first, second))
             assert holds(first.mapped(matrix, shift), predicate, exact(matrix) @ ours + exact(shift))
