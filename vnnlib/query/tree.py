@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vnnkit.diagnostics import Finding, SourceText
+from vnnkit.stopping import checkpoint
 
 T = TypeVar("T")
 Array = NDArray[Any]
@@ -176,6 +177,7 @@ def fold(
     while stack:
         node, ready = stack.pop()
         if ready:
+            checkpoint()
             done[node] = combine(node, [done[child] for child in below(node)])
         elif node not in done:
             stack.append((node, True))

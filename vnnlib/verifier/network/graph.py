@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vnnkit.stopping import checkpoint
 from vnnkit.verifier.network.activations import Activation
 from vnnkit.verifier.network.operators import Operator
 from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of, widened
@@ -219,6 +220,7 @@ class Graph:
     ) -> dict[Node, Array]:
         values: dict[Node, Array] = {}
         for node in self.nodes:
+            checkpoint()
             values[node] = node.evaluate(values, points)
             if disturb is not None:
                 values[node] = disturb(node, values)
@@ -259,5 +261,6 @@ class Graph:
         """Interval bounds on every node."""
         ranges = {self.input: input_range(lower, upper)}
         for node in self.nodes:
+            checkpoint()
             ranges[node] = node.range(ranges)
         return ranges
