@@ -65,7 +65,7 @@ def test_no_point_is_below_the_least_value_for_any_slope(activation):
     tilt = weight * random.uniform(-1.2, 1.2, 400)
     grid = np.linspace(lower, upper, 1001)
     with np.errstate(all="ignore"):
-        least, _ = activation.touch(weight, tilt, lower, upper)
+        least, _ = activation.minimise(weight, tilt, lower, upper)
         heights = weight * activation.value(grid) - tilt * grid
     assert not (least > heights.min(axis=0) + 1e-13 * (1 + np.abs(heights).max(axis=0))).any()
 

@@ -75,7 +75,7 @@ def test_each_relaxation_contains_its_function_in_sixty_digits(activation):
         turns = np.ravel(
             [
                 np.ravel(turn)[:1]
-                for turn in activation.turns(
+                for turn in activation.critical_points(
                     np.abs(slope[at : at + 1]) + 1e-300, lower[at : at + 1], upper[at : at + 1]
                 )
             ]

@@ -4,12 +4,13 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import z3
 from exact_optimum import exact_maximum
 
 import vnnkit
 from support import mlp, model, random_layers, text_v1
 from vnnkit.instance import open_instance
-from vnnkit.verifier import candidates, solve
+from vnnkit.verifier import candidates, exact, solve
 from vnnkit.verifier.bounds.reduction import reduce_graph
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Outlook, Proved, Refutation, combine
@@ -94,6 +95,14 @@ def test_a_split_on_a_clause_has_a_proof_for_each_option():
     assert clauses
     assert all(len(node.children) == len(node.split.options) for node in clauses)
     assert verdict.refutation.tree.is_closed()
+
+
+@pytest.mark.parametrize("activation", exact._EXACT_FORMS, ids=lambda activation: activation.name)
+def test_z3_is_told_the_activation_that_numpy_computes(activation):
+    context = z3.Context()
+    for point in np.arange(-3, 3.25, 0.25):
+        stated = z3.simplify(exact._EXACT_FORMS[activation](z3.RealVal(Fraction(point), context)))
+        assert stated.as_fraction() == activation.value(point)
 
 
 def test_a_search_that_forgets_a_case_gives_no_unsat(monkeypatch):

@@ -1,6 +1,10 @@
-"""Settling, in exact arithmetic, a leaf of the search that floats cannot and Farkas's lemma does not: by z3."""
+"""Asking z3 (de Moura and Bjørner, 2008) about a part of the search that neither floats nor Farkas's lemma settle.
 
-from collections.abc import Iterator, Sequence
+The network is written out in fractions. Most neurons have a known sign on such a part, so each of those is one linear
+constraint, and z3 has few choices to make.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
@@ -27,18 +31,42 @@ from vnnkit.query.tree import (
     fold,
     walk,
 )
+from vnnkit.stopping import checkpoint
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.linear_leaf import overlapping_cases
 from vnnkit.verifier.lowering.encoding import Cases
 from vnnkit.verifier.lowering.variables import Variables
-from vnnkit.verifier.network.activations import RELU, SQUARE, STEP, TRUNCATE
+from vnnkit.verifier.network.activations import CEIL, FLOOR, RELU, ROUND, SQUARE, STEP, TRUNCATE, Activation
 from vnnkit.verifier.network.graph import Affine, Node, Product, Unary, ancestors
 from vnnkit.verifier.problem import Subdomain
+from vnnkit.verifier.threads import pieces
 
-_MOST_PRODUCTS = 20_000_000
+_MOST_PRODUCTS, _PRODUCTS_AT_ONCE = 20_000_000, 50_000
 _LARGEST = Fraction(10**300)
 _MARGINS = (1e-2, 1e-4, 1e-6)
 _fractions = np.frompyfunc(Fraction, 1, 1)
+
+
+def _floor(z: Any) -> Any:
+    return z3.ToReal(z3.ToInt(z))
+
+
+def _round_to_even(z: Any) -> Any:
+    nearest = z3.ToInt(z + z3.Q(1, 2, z.ctx))
+    is_odd_tie = z3.And(z3.IsInt(z + z3.Q(1, 2, z.ctx)), nearest % 2 == 1)
+    return z3.ToReal(z3.If(is_odd_tie, nearest - 1, nearest))
+
+
+# From the term that enters an activation to its value.
+_EXACT_FORMS: dict[Activation, Callable[[Any], Any]] = {
+    RELU: lambda z: z3.If(z > 0, z, 0),
+    STEP: lambda z: z3.If(z > 0, z3.RealVal(1, z.ctx), 0),
+    SQUARE: lambda z: z * z,
+    FLOOR: _floor,
+    CEIL: lambda z: -_floor(-z),
+    TRUNCATE: lambda z: z3.If(z >= 0, _floor(z), -_floor(-z)),
+    ROUND: _round_to_even,
+}
 
 
 class _InexactError(Exception):
@@ -112,7 +140,8 @@ class _ExactNetwork:
     """Each node as a matrix of fractions over a constant, the inputs, and the neurons that are not linear here."""
 
     def __init__(self, subdomain: Subdomain, lowered: Variables) -> None:
-        self.smt, self.facts, self._subdomain, self._lowered = Smt(), [], subdomain, lowered  # type: ignore[var-annotated]
+        self.smt, self._subdomain, self._lowered = Smt(), subdomain, lowered
+        self.facts: list[Any] = []
         self._generators: list[Any] = [self.smt.number(1)]
         self._matrices: dict[Node, Array] = {}
         self.inputs = []
@@ -132,9 +161,11 @@ class _ExactNetwork:
         if products > _MOST_PRODUCTS:
             raise _InexactError
 
-    def _bound(self, term: Any, low: float, high: float) -> None:
-        self.facts += [term >= self.smt.number(low)] if np.isfinite(low) else []
-        self.facts += [term <= self.smt.number(high)] if np.isfinite(high) else []
+    def _bound(self, term: Any, lower: float, upper: float) -> None:
+        if np.isfinite(lower):
+            self.facts.append(term >= self.smt.number(lower))
+        if np.isfinite(upper):
+            self.facts.append(term <= self.smt.number(upper))
 
     def _variable(self, index: int) -> Any:
         [(_, view)] = self._lowered.elements(np.array([index]))
@@ -160,6 +191,7 @@ class _ExactNetwork:
         return matrix
 
     def _term(self, row: Array) -> Any:
+        checkpoint()
         terms = [self.smt.number(factor) * each for factor, each in zip(row, self._generators, strict=False) if factor]
         return z3.Sum(terms) if terms else self.smt.number(0)
 
@@ -169,33 +201,28 @@ class _ExactNetwork:
         try:
             matrix[:, :1] = _fractions(node.bias)
             for source, operator in node.terms:
-                known = self._matrices[source]
-                matrix[:, : known.shape[1]] += operator.converted(_fractions).forward(known)
+                known, exact = self._matrices[source], operator.converted(_fractions)
+                for columns in pieces(known.shape[1], _PRODUCTS_AT_ONCE // (node.size * node.fan_in + 1)):
+                    checkpoint()
+                    matrix[:, columns] += exact.forward(known[:, columns])
         except (OverflowError, ValueError):
             raise _InexactError from None
         return matrix
 
     def _unary(self, node: Unary) -> Array:
         source, activation = self._matrices[node.source], node.activation
-        if activation not in (RELU, STEP, SQUARE, TRUNCATE):
+        if activation not in _EXACT_FORMS:
             raise _InexactError
-        low, high = (side[:, 0] for side in self._subdomain.entering.get(node, self._ranges[node.source][:2]))
+        lower, upper = self._subdomain.entering.get(node, self._ranges[node.source][:2])
         matrix = np.zeros((node.size, len(self._generators) + node.size), object)
-        zero, one = self.smt.number(0), self.smt.number(1)
         for element, row in enumerate(source):
             entering = self._term(row)
-            if activation is RELU and high[element] <= 0:
+            if activation is RELU and upper[element, 0] <= 0:
                 self.facts.append(entering <= 0)
-            elif activation is RELU and low[element] >= 0:
+            elif activation is RELU and lower[element, 0] >= 0:
                 self.facts.append(entering >= 0)
                 matrix[element, : len(row)] = row
             else:
-                if activation is TRUNCATE:
-                    value = z3.ToReal(z3.If(entering >= 0, z3.ToInt(entering), -z3.ToInt(-entering)))
-                elif activation is SQUARE:
-                    value = entering * entering
-                else:
-                    value = z3.If(entering > 0, entering if activation is RELU else one, zero)
                 matrix[element, len(self._generators)] = 1
-                self._generators.append(value)
+                self._generators.append(_EXACT_FORMS[activation](entering))
         return matrix[:, : len(self._generators)]

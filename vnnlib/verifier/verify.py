@@ -20,7 +20,8 @@ from vnnkit.instance import Instance, Networks, open_instance
 from vnnkit.model.load import model_files
 from vnnkit.query.analysis.lints import lints
 from vnnkit.query.query import Query
-from vnnkit.verifier.control import Control, StoppedError, neurons_to_split
+from vnnkit.stopping import StoppedError, stopping_when
+from vnnkit.verifier.control import Control, neurons_to_split
 from vnnkit.verifier.search.kernels.loading import load_now
 from vnnkit.verifier.solve import solve
 from vnnkit.verifier.verdict import TimedOut, Unsat, Verdict
@@ -73,11 +74,12 @@ def verify(
 
     def work() -> None:
         try:
-            instance = open_instance(query, networks, safe_region)
-            warnings.extend([*instance.warnings, *lints(instance.query, suspect_safe_region=not safe_region)])
-            verdict = solve(instance, control)
-            if proof is not None and isinstance(verdict, Unsat):
-                certification.make(instance, verdict, control)
+            with stopping_when(control.is_over):
+                instance = open_instance(query, networks, safe_region)
+                warnings.extend([*instance.warnings, *lints(instance.query, suspect_safe_region=not safe_region)])
+                verdict = solve(instance, control)
+                if proof is not None and isinstance(verdict, Unsat):
+                    certification.make(instance, verdict, control)
             outcome.set_result(verdict)
         except StoppedError:
             outcome.set_result(_timed_out(control))

@@ -152,7 +152,9 @@ class Core:
             weights = self.matrix[later, columns].T @ multipliers[later]
             if objective is not None:
                 weights += objective[columns]
-            total += layer.activation.floor(weights, multipliers[layer.span], *regions.rows(layer.span)).sum(axis=0)
+            total += layer.activation.lower_bound(weights, multipliers[layer.span], *regions.rows(layer.span)).sum(
+                axis=0
+            )
         lower, upper = regions.rows(self.outputs)
         total -= np.maximum(multipliers[self.outputs] * lower, multipliers[self.outputs] * upper).sum(axis=0)
         return np.where(np.isfinite(total), total - gamma(0) * np.abs(total) - TINY, -np.inf)

@@ -155,7 +155,7 @@ class _Sweep:
                 span, earlier = layer.span, core.inputs + layer.span.start
                 lower, upper = core.root.rows(span)
                 own = on_neurons[span] * _slopes(layer, on_neurons[span], lower, upper)
-                total += layer.activation.floor(on_neurons[span], own, lower, upper).sum(axis=0)
+                total += layer.activation.lower_bound(on_neurons[span], own, lower, upper).sum(axis=0)
                 multipliers[span] += own
                 total += core.bias[span] @ multipliers[span] - core.slack[span] @ np.abs(multipliers[span])
                 weights[:earlier] += core.matrix[span, :earlier].T @ multipliers[span]

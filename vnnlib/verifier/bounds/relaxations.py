@@ -111,7 +111,7 @@ class EnvelopeLines:
         along = np.clip(parameter, 0, 1)
         slope = left + along * (right - left) + (parameter - along) * np.sign(weight) * self._steepest
         multiplier = weight * slope
-        constants, contact = self._activation.touch(weight, multiplier, self._lower, self._upper)
+        constants, contact = self._activation.minimise(weight, multiplier, self._lower, self._upper)
         return Substitution(weight, multiplier, constants.sum(axis=0), slope, contact)
 
     def forward(self, used: Substitution, entering: Array) -> tuple[Array, Array]:

@@ -53,11 +53,11 @@ class Splitter:
     def __init__(self, core: Core, own_boxes: bool = False) -> None:
         """Unless they have `own_boxes`, all regions share one."""
         self._core, self._own_boxes = core, own_boxes
-        self._cuts = np.full((core.neurons, 2), np.nan)
+        self._split_at = np.full((core.neurons, 2), np.nan)
         for layer in core.layers:
-            if layer.activation.cut is not None:
-                self._cuts[layer.span] = layer.activation.cut
-        self._is_kinked = ~np.isnan(self._cuts[:, 0])
+            if layer.activation.split_at is not None:
+                self._split_at[layer.span] = layer.activation.split_at
+        self._is_kinked = ~np.isnan(self._split_at[:, 0])
 
     def scores(self, dual: Dual, point: DualPoint, regions: Regions) -> Array:
         """Roughly what a split would gain, as (neurons, regions). Zero where there is nothing to split."""
@@ -89,7 +89,7 @@ class Splitter:
         first = np.flatnonzero(choices < neurons)
         rows, second = choices[first], first + count
         middle = (row_lower[rows, first] + row_upper[rows, first]) / 2
-        below, above = np.where(self._is_kinked[rows], self._cuts[rows].T, middle)
+        below, above = np.where(self._is_kinked[rows], self._split_at[rows].T, middle)
         row_upper[rows, first] = np.minimum(row_upper[rows, first], below)
         row_lower[rows, second] = np.maximum(row_lower[rows, second], above)
         # The parameter of a split neuron changes its meaning, so it starts afresh.
@@ -109,6 +109,6 @@ class Splitter:
             if choice >= core.neurons:
                 yield core.input_split(choice - core.neurons, halves.input_upper[choice - core.neurons, column])
             elif self._is_kinked[choice]:
-                yield core.neuron_split(choice, *self._cuts[choice])
+                yield core.neuron_split(choice, *self._split_at[choice])
             else:
                 yield core.neuron_split(choice, halves.row_upper[choice, column], halves.row_upper[choice, column])

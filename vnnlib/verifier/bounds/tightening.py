@@ -90,7 +90,7 @@ def bound_rows(
     trees = [Tree.start(lemmas is not None) for _ in shifts]
     least = _proved(dual, point, trees) + shifts
     if budget.rounds and core.neurons:
-        kinked = node is not None and node.activation.cut is not None
+        kinked = node is not None and node.activation.split_at is not None
         least = _BoundSearches(core, objective, shifts, dual, point, least, trees).run(
             budget.widths(), kinked, deadline
         )
@@ -129,7 +129,7 @@ def tighten_regions(core: Core, regions: Regions, deadline: Deadline, first_laye
     lower, upper = regions.row_lower.copy(), regions.row_upper.copy()
     for layer, prefix in zip(core.layers[first_layer:], core.prefixes[first_layer:], strict=True):
         is_wanted = np.ones(lower[layer.span].shape, bool)
-        if layer.activation.cut is not None:
+        if layer.activation.split_at is not None:
             is_wanted = (lower[layer.span] < 0) & (upper[layer.span] > 0)
         neurons, columns = np.nonzero(is_wanted)
         if not len(neurons):

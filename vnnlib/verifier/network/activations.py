@@ -13,42 +13,48 @@ _JUST_ABOVE_ZERO = np.nextafter(0.0, 1.0)
 # Where a derivative has no inverse in closed form, a table on this grid inverts it.
 _GRID_STEP, _GRID_END = 2.0**-12, 9.0
 
-Turns = Callable[[Array, Array, Array], list[Array | float]]
+CriticalPoints = Callable[[Array, Array, Array], list[Array | float]]
 
 
 @dataclass(frozen=True, eq=False)
 class Activation:
-    """`turns(slope, lower, upper)` holds every kink, both sides of every jump, and every point with that slope.
+    """A function `f` of one variable, with what it takes to minimise `a * f(z) - b * z` on an interval.
 
-    Further points, NaN included, do no harm. `undefined` marks the intervals on which the function is not bounded.
-    `cut` gives the ends of the two halves into which the search splits an interval around zero.
-    Where the turns are only approximate, the true least value is at most `|a| * error(lower, upper)` below theirs.
+    - `critical_points(slope, lower, upper)` holds every kink, both sides of every jump, and every point where `f` has
+      that slope. Further points, NaN included, do no harm.
+    - `extent` bounds all values of `f`.
+    - `undefined(lower, upper)` marks the intervals on which `f` is not bounded, or has no value somewhere.
+    - `rounds` is false if NumPy computes `value` exactly.
+    - `split_at` gives the ends of the two halves into which a search splits an interval around zero.
+    - `error(lower, upper)` is for critical points that are only approximate: the true least value is at most
+      `|a| * error` below theirs.
     """
 
     name: str
     value: Callable[[Array], Array]
     derivative: Callable[[Array], Array]
-    turns: Turns
+    critical_points: CriticalPoints
     extent: tuple[float, float] = (-np.inf, np.inf)
     undefined: Callable[[Array, Array], Array] | None = None
     rounds: bool = True
-    cut: tuple[float, float] | None = None
+    split_at: tuple[float, float] | None = None
     error: Callable[[Array, Array], Array | float] | None = None
 
     def _points(self, slope: Array, lower: Array, upper: Array) -> list[Array]:
-        return [lower, upper, *(np.fmin(np.fmax(turn, lower), upper) for turn in self.turns(slope, lower, upper))]
+        critical = self.critical_points(slope, lower, upper)
+        return [lower, upper, *(np.fmin(np.fmax(point, lower), upper) for point in critical)]
 
-    def floor(self, weight: Array, tilt: Array, lower: Array, upper: Array) -> Array:
-        """The least of `weight * f(z) - tilt * z` on each interval, up to the rounding of those two terms."""
-        points = self._points(tilt / weight, lower, upper)
-        least = reduce(np.minimum, (weight * self.value(point) - tilt * point for point in points))
+    def lower_bound(self, weight: Array, multiplier: Array, lower: Array, upper: Array) -> Array:
+        """The least of `weight * f(z) - multiplier * z` on each interval, up to the rounding of those two terms."""
+        points = self._points(multiplier / weight, lower, upper)
+        least = reduce(np.minimum, (weight * self.value(point) - multiplier * point for point in points))
         return least if self.error is None else least - np.abs(weight) * self.error(lower, upper)
 
-    def touch(self, weight: Array, tilt: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """As `floor`, and where it is reached."""
+    def minimise(self, weight: Array, multiplier: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """As `lower_bound`, and where it is reached."""
         least, where = np.full_like(weight, np.inf), lower
-        for point in self._points(tilt / weight, lower, upper):
-            height = weight * self.value(point) - tilt * point
+        for point in self._points(multiplier / weight, lower, upper):
+            height = weight * self.value(point) - multiplier * point
             least, where = np.minimum(height, least), np.where(height < least, point, where)
         if self.error is not None:
             least = least - np.abs(weight) * self.error(lower, upper)
@@ -72,7 +78,7 @@ class Activation:
         """Slope, offset and radius such that `|f(z) - slope * z - offset| <= radius` on each interval."""
         slope = np.where(upper > lower, (self.value(upper) - self.value(lower)) / (upper - lower), 0.0)
         one = np.ones_like(slope)
-        least, most = self.floor(one, slope, lower, upper), -self.floor(-one, -slope, lower, upper)
+        least, most = self.lower_bound(one, slope, lower, upper), -self.lower_bound(-one, -slope, lower, upper)
         rounding = gamma(0) * (size_of(*self.image(lower, upper)) + np.abs(slope) * size_of(lower, upper)) + TINY
         return slope, (least + most) / 2, (most - least) / 2 + rounding
 
@@ -85,7 +91,7 @@ def _logit(p: Array) -> Array:
     return np.asarray(np.log(p) - np.log1p(-p))
 
 
-def _sigmoid_turn(slope: Array) -> Array:
+def _sigmoid_with_slope(slope: Array) -> Array:
     return _logit(2 * slope / (1 + np.sqrt(np.maximum(1 - 4 * slope, 0))))
 
 
@@ -100,7 +106,13 @@ def _stairs(_: Array, lower: Array, upper: Array) -> list[Array | float]:
 
 
 RELU = Activation(
-    "Relu", lambda z: np.maximum(z, 0), lambda z: z > 0, lambda *_: [0.0], (0, np.inf), rounds=False, cut=(0.0, 0.0)
+    "Relu",
+    lambda z: np.maximum(z, 0),
+    lambda z: z > 0,
+    lambda *_: [0.0],
+    (0, np.inf),
+    rounds=False,
+    split_at=(0.0, 0.0),
 )
 STEP = Activation(
     "Step",
@@ -109,7 +121,7 @@ STEP = Activation(
     lambda *_: [0.0, _JUST_ABOVE_ZERO],
     (0, 1),
     rounds=False,
-    cut=(0.0, _JUST_ABOVE_ZERO),
+    split_at=(0.0, _JUST_ABOVE_ZERO),
 )
 TRUNCATE = Activation("Truncate", np.trunc, np.ones_like, _stairs, rounds=False)
 SQUARE = Activation("Square", np.square, lambda z: 2 * z, lambda slope, *_: [slope / 2], (0, np.inf))
@@ -117,11 +129,15 @@ SIGMOID = Activation(
     "Sigmoid",
     _sigmoid,
     lambda z: _sigmoid(z) * _sigmoid(-z),
-    lambda slope, *_: _both_signs(_sigmoid_turn(slope)),
+    lambda slope, *_: _both_signs(_sigmoid_with_slope(slope)),
     (0, 1),
 )
 TANH = Activation(
-    "Tanh", np.tanh, lambda z: np.cosh(z) ** -2, lambda slope, *_: _both_signs(_sigmoid_turn(slope / 4) / 2), (-1, 1)
+    "Tanh",
+    np.tanh,
+    lambda z: np.cosh(z) ** -2,
+    lambda slope, *_: _both_signs(_sigmoid_with_slope(slope / 4) / 2),
+    (-1, 1),
 )
 SOFTPLUS = Activation("Softplus", lambda z: np.logaddexp(z, 0), _sigmoid, lambda s, *_: [_logit(s)], (0, np.inf))
 EXP = Activation("Exp", np.exp, np.exp, lambda slope, *_: [np.log(slope)], (0, np.inf))
@@ -169,11 +185,11 @@ def _staircase(name: str, value: Callable[[Array], Array], jump: float) -> Activ
     The corners lie on two lines, so the first jump and the last are enough. The derivative is the straight-through one.
     """
 
-    def turns(_: Array, lower: Array, upper: Array) -> list[Array | float]:
+    def critical_points(_: Array, lower: Array, upper: Array) -> list[Array | float]:
         jumps = value(lower) + jump, value(upper) + (jump - 1)
         return [np.nextafter(point, side) for point in jumps for side in (-np.inf, np.inf)]
 
-    return Activation(name, value, np.ones_like, turns, rounds=False)
+    return Activation(name, value, np.ones_like, critical_points, rounds=False)
 
 
 FLOOR = _staircase("Floor", np.floor, 1.0)
@@ -189,7 +205,7 @@ def _wave(name: str, value: Callable[[Array], Array], derivative: Callable[[Arra
     """
     period = 2 * np.pi
 
-    def turns(slope: Array, lower: Array, upper: Array) -> list[Array | float]:
+    def critical_points(slope: Array, lower: Array, upper: Array) -> list[Array | float]:
         angle = np.arccos(slope)
         points: list[Array | float] = []
         for phase in (rise + angle, rise - angle):
@@ -198,11 +214,11 @@ def _wave(name: str, value: Callable[[Array], Array], derivative: Callable[[Arra
         return points
 
     def error(lower: Array, upper: Array) -> Array:
-        """Far from zero, floats miss the turns. A miss costs at most its square, and never more than the amplitude."""
+        """Far from zero, floats miss those points. A miss costs at most its square, and at most the amplitude."""
         miss = 16 * EPSILON * (size_of(lower, upper) + period)
         return np.minimum(miss, 1.5) ** 2
 
-    return Activation(name, value, derivative, turns, (-1, 1), error=error)
+    return Activation(name, value, derivative, critical_points, (-1, 1), error=error)
 
 
 SIN = _wave("Sin", np.sin, np.cos, 0.0)
@@ -228,7 +244,7 @@ ERF = Activation(
 def _gelu(name: str, gate: Callable[[Array], Array], gate_slope: Callable[[Array], Array]) -> Activation:
     """`z * gate(z)`, whose derivative falls, rises and falls again, and is constant to 1e-16 beyond the grid.
 
-    The table gives a point within one step of each turn, and |f''| < 1, so that the error is below the step's square.
+    The table is within one step of each critical point, and |f''| < 1, so the error is below the step's square.
     """
 
     def derivative(z: Array) -> Array:
@@ -242,13 +258,13 @@ def _gelu(name: str, gate: Callable[[Array], Array], gate_slope: Callable[[Array
         rising = slice(least, None, -1), slice(least, most + 1), slice(None, most - 1, -1)
         return [(np.maximum.accumulate(slopes[piece]), grid[piece]) for piece in rising]
 
-    def turns(slope: Array, *_: Array) -> list[Array | float]:
+    def critical_points(slope: Array, *_: Array) -> list[Array | float]:
         return [np.asarray(np.interp(slope, *table), slope.dtype) for table in tables()]
 
     def value(z: Array) -> Array:
         return np.asarray(np.maximum(z, -_GRID_END) * gate(z))
 
-    return Activation(name, value, derivative, turns, (-0.1701, np.inf), error=lambda *_: _GRID_STEP**2)
+    return Activation(name, value, derivative, critical_points, (-0.1701, np.inf), error=lambda *_: _GRID_STEP**2)
 
 
 def _tanh_gate(z: Array) -> Array:

@@ -76,7 +76,7 @@ def table(knots: Array, weights: Array) -> Activation:
         piece = np.searchsorted(knots, z)
         return np.asarray(heights[piece] + slopes[piece] * (np.maximum(z, knots[0]) - starts[piece]), z.dtype)
 
-    def turns(_: Array, lower: Array, upper: Array) -> list[Array | float]:
+    def at_knots(_: Array, lower: Array, upper: Array) -> list[Array | float]:
         first, last = np.searchsorted(knots, lower), np.searchsorted(knots, upper)
         inside = range(int((last - first).max(initial=0)))
         return [knots[np.minimum(first + offset, len(knots) - 1)].astype(lower.dtype) for offset in inside]
@@ -85,4 +85,6 @@ def table(knots: Array, weights: Array) -> Activation:
         """A piece's height and its rise may cancel, so that their rounding is not relative to the result."""
         return 2 * gamma(0) * float(np.abs(heights).max())
 
-    return Activation("Table", value, lambda z: slopes[np.searchsorted(knots, z)].astype(z.dtype), turns, error=error)
+    return Activation(
+        "Table", value, lambda z: slopes[np.searchsorted(knots, z)].astype(z.dtype), at_knots, error=error
+    )

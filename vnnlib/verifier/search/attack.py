@@ -159,7 +159,7 @@ class _Attack:
                 blurs: dict[Node, Array] = {
                     node: values[node.source].std(axis=1, keepdims=True) + 1e-20
                     for node in graph.nodes
-                    if isinstance(node, Unary) and node.activation.cut
+                    if isinstance(node, Unary) and node.activation.split_at
                 }
             fading = _BLUR * max(0, 1 - 1.5 * step / effort.steps)
             pressed = (excess >= np.minimum(worst, worst / 2)) * self._scale

@@ -8,7 +8,7 @@ halved along the input that widens the relaxations most.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +66,9 @@ class _FullBatches(Frontier[Boxes]):
         return boxes.take(slice(-self._full, None))
 
 
-def split_boxes(problem: Problem, context: SearchContext) -> Result:
+def split_boxes(problem: Problem, context: SearchContext, gives_up: Callable[[], bool] = bool) -> Result:
     """Unfinished if boxes stay open however small they get."""
-    return _InputSplitting(problem, context).search()
+    return _InputSplitting(problem, context).search(gives_up)
 
 
 class _InputSplitting:
@@ -85,14 +85,16 @@ class _InputSplitting:
         self._is_too_deep = False
         self.count = 0
 
-    def search(self) -> Result:
+    def search(self, gives_up: Callable[[], bool]) -> Result:
         problem = self._problem
         lower, upper = problem.lower[:, problem.box_of], problem.upper[:, problem.box_of]
         whole = Boxes(lower, upper, np.arange(len(problem)), np.zeros(len(problem), int))
         # A batch costs as much as if each of its boxes had the most free inputs.
         self._frontier.extend([whole.take(np.argsort(varies(lower, upper).sum(axis=0)))])
         claim = Proved.by("input splitting", problem.cases)
-        return branch_and_bound(self._frontier, self._expand, self._context, claim, lambda: self._is_too_deep)
+        return branch_and_bound(
+            self._frontier, self._expand, self._context, claim, lambda: self._is_too_deep or gives_up()
+        )
 
     def _expand(self, boxes: Boxes) -> Expansion[Boxes]:
         problem, box = self._problem, Domain(boxes.lower, boxes.upper)

@@ -7,7 +7,7 @@ al., 2021): a cheap score names a few candidates, and a trial bound of each one'
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -98,7 +98,7 @@ class Branching:
         self._affordable_regions = work / (core.cost * passes + 1)
         self._regions_done, self._first_bound = 0, np.inf
 
-    def search(self, gives_up: Callable[[], bool] = bool) -> Result:
+    def search(self) -> Result:
         cases, regions = self._problem.cases, self._core.regions(self._problem)
         if self._splits_inputs:
             regions = Regions(*(np.broadcast_to(side, (len(side), len(cases))) for side in regions))
@@ -107,9 +107,7 @@ class Branching:
         tree.note(tightens=self._tightens, **self._core.legend())
         roots = np.array(tree.divide(CaseSplit(list(cases[:, None])), len(cases)), object)
         self._frontier.extend([_Parts(Batch(regions, defaults, np.full(len(cases), -np.inf)), roots, cases)])
-        return branch_and_bound(
-            self._frontier, self._expand, self._context, Proved(cases, tree), lambda: self._is_too_slow() or gives_up()
-        )
+        return branch_and_bound(self._frontier, self._expand, self._context, Proved(cases, tree), self._is_too_slow)
 
     def _is_too_slow(self) -> bool:
         """The lowest bound rises about evenly with the logarithm of the number of regions, which gives a forecast."""

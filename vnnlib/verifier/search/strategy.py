@@ -4,6 +4,7 @@ The generators here yield the result of each search that they run, and `combine`
 cover every case.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -19,7 +20,6 @@ from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Result, 
 from vnnkit.verifier.search.attack import attack
 from vnnkit.verifier.search.ball_attack import attack_in_ball
 from vnnkit.verifier.search.boxes import split_boxes
-from vnnkit.verifier.search.branching import Branching
 from vnnkit.verifier.search.frontier import BUDGET_SPENT
 from vnnkit.verifier.search.integers import has_roundings, search_cells
 from vnnkit.verifier.search.kernels import loading
@@ -31,6 +31,8 @@ _TINY_CORE, _TINY_CASES = 12, 64
 _LARGEST_COMPILED_CORE, _LARGEST_EASY_CORE = 6000, 2500
 _MANY_BOXES, _MANY_NEURONS = 4, 30_000
 _MOST_RECORDED_BOXES = 32
+# A problem that takes longer than this without compiled code is best left to wait, and to leave the compiler its core.
+_UNCOMPILED_SECONDS = 5.0
 
 
 def search(problem: Problem, context: SearchContext, refined: int | None = None) -> Result:
@@ -86,7 +88,7 @@ def _suits_box_splitting(problem: Problem) -> bool:
 
 
 def _is_curved(node: Node) -> bool:
-    return isinstance(node, Unary) and node.activation.cut is None
+    return isinstance(node, Unary) and node.activation.split_at is None
 
 
 def _suits_matrix_free(problem: Problem) -> bool:
@@ -164,7 +166,7 @@ def _search_core(problem: Problem, core: Core, context: SearchContext) -> Result
     if _is_tiny(problem, core):
         return _with_stars(problem, core, core.neurons, context)
     if _suits_kernels(core):
-        return _compiled(problem, core, context, lambda ready: Branching(core, problem, context).search(ready))
+        return _compiled(problem, core, context, partial(split_boxes, problem, context))
     return search_neurons(problem, core, context)
 
 
@@ -186,11 +188,13 @@ def _compiled(
 ) -> Result:
     """The compiled search. While the compiler is at work, `meanwhile` searches, until its argument returns true."""
     if not loading.load_soon(context.notify):
-        if context.records:
-            # Only the compiled search keeps all that a certificate needs.
-            loading.wait(context)
-        elif (result := meanwhile(lambda: not loading.is_compiling())) is not BUDGET_SPENT:
-            return result
+        # Only the compiled search keeps all that a certificate needs.
+        if not context.records:
+            end = time.monotonic() + _UNCOMPILED_SECONDS
+            result = meanwhile(lambda: not loading.is_compiling() or time.monotonic() > end)
+            if result is not BUDGET_SPENT:
+                return result
+        loading.wait(context)
     from vnnkit.verifier.search.kernels.driver import search_boxes
 
     return search_boxes(problem, core, context, as_stars)

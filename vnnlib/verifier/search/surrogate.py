@@ -86,4 +86,4 @@ def _jump(levels: Array, width: float) -> Activation:
         """A bell like that of tanh, whose tails do not underflow."""
         return np.asarray(steepness / np.square(1 + np.square(z / width) / 2))
 
-    return Activation("Jump", value, derivative, turns=lambda *_: [])
+    return Activation("Jump", value, derivative, critical_points=lambda *_: [])

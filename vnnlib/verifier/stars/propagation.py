@@ -188,6 +188,6 @@ def _lines_around(layer: Layer, pair: Star, lower: Array, upper: Array) -> tuple
     tangents = activation.derivative(np.concatenate([lower, (lower + upper) / 2, upper]))
     slopes = np.unique(np.nan_to_num([*activation.band(lower, upper)[0], *tangents]))
     signs, slopes = np.repeat([1.0, -1.0], len(slopes)), np.tile(slopes, 2)
-    least = activation.floor(signs, signs * slopes, lower, upper)
+    least = activation.lower_bound(signs, signs * slopes, lower, upper)
     rounding = gamma(0) * (np.abs(slopes) * size_of(lower, upper) + size_of(*activation.image(lower, upper))) + TINY
     return pair.mapped(np.column_stack([signs * slopes, -signs])), rounding - least

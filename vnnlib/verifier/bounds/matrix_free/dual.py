@@ -162,7 +162,7 @@ class GraphDual(GradientAscent[GraphPoint]):
         """The sum of the least of `weight * f(z) - multipliers @ z`. The node's own rounding covers the first term."""
         node, entering = group.node, group.entering(self.rows)
         if isinstance(node, Unary):
-            least = node.activation.floor(weights, multipliers[0], *entering[0])
+            least = node.activation.lower_bound(weights, multipliers[0], *entering[0])
         else:
             least = least_on_corners(weights, (multipliers[0], multipliers[1]), *entering)
         sizes = sum(np.abs(each) * size_of(*bounds) for each, bounds in zip(multipliers, entering, strict=True))

@@ -68,8 +68,8 @@ class Neurons:
         """(2, rows): the ends of the two halves of a row that has a kink or a jump at zero, and else NaN."""
         ends = np.full((2, len(self)), np.nan)
         for node, _, spans in self.groups.values():
-            if isinstance(node, Unary) and node.activation.cut is not None:
-                ends[:, spans[0]] = np.array(node.activation.cut)[:, None]
+            if isinstance(node, Unary) and node.activation.split_at is not None:
+                ends[:, spans[0]] = np.array(node.activation.split_at)[:, None]
         return ends
 
 
