@@ -237,7 +237,7 @@ def test_no_step_of_the_compiled_search_loses_an_exact_solution(seed, as_stars, 
 def test_the_kernels_cuts_count_their_own_rounding(monkeypatch):
     """Inside the compiled search the rows' slack hides these terms, so the functions run here by themselves."""
     monkeypatch.setattr(cuts, "least_on_box", cuts.least_on_box.py_func)
-    random, work = np.random.default_rng(0), workspace.new_workspace.py_func(2, 4, 1)
+    random, work = np.random.default_rng(0), workspace.new_workspace.py_func(2, 4, 1, np.zeros((0, 3)))
     for _ in range(200):
         box = np.sort(random.normal(size=(2, 2)), axis=0).ravel() + 1000
         points = np.vstack([corners(box[:2], box[2:]), np.ones((1, 4), int)])
