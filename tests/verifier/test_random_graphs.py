@@ -172,5 +172,46 @@ def test_a_pinned_output_is_never_refuted_and_nothing_is_an_error(start):
     assert not faults, "\n\n".join(faults)
 
 
+def two_copies(seed):
+    """A second copy at a point whose elements are equal to the first one's, or beside them, and a query that fits."""
+    case, random = random_case(seed), np.random.default_rng(seed)
+    moved = case.point + (random.choice([0, 0, 1, -1], case.point.shape) * random.choice([1e-3, 1])).astype(
+        case.point.dtype
+    )
+    moved = np.where(np.isfinite(moved), moved, case.point)
+    [output] = case.model.run({"X": moved}, [case.model.outputs[0].name])
+    conditions = []
+    for (x, a), (u, b) in zip(elements("X", case.point), elements("U", moved), strict=True):
+        conditions += [
+            f"({r} {name} {literal(end)})" for name in (x, u) for r, end in ((">=", min(a, b)), ("<=", max(a, b)))
+        ]
+        conditions.append(f"({relation(a, b)} {x} {u})")
+    for (y, a), (v, b) in zip(elements("Y", case.output), elements("V", output), strict=True):
+        conditions += [] if np.isnan([a, b]).any() else [f"({relation(a, b)} {y} {v})"]
+    head = query_text(case.point, case.output, [])
+    twin = (
+        head[head.index("(declare-network") :]
+        .replace(" N ", " M (equal-to N) ")
+        .replace(" X ", " U ")
+        .replace(" Y ", " V ")
+    )
+    return "\n".join([head, twin, *(f"(assert {each})" for each in conditions)]), case.model
+
+
+def relation(a, b):
+    return "==" if a == b else "<" if a < b else ">"
+
+
+@pytest.mark.parametrize("start", SEEDS[:: 4 * _BATCH])
+def test_two_copies_may_stand_in_the_order_that_onnxruntime_gives_them(start):
+    for seed in range(start, start + _BATCH):
+        try:
+            with np.errstate(all="ignore"):
+                text, model = two_copies(seed)
+        except vnnkit.VnnkitError:
+            continue
+        assert answer(text, model) != "unsat", seed
+
+
 def test_every_operator_of_the_verifier_is_drawn():
     assert set(OPERATORS) <= set(STEPS)

@@ -11,6 +11,7 @@ from vnnkit.verifier.bounds.difference import bound_outputs
 from vnnkit.verifier.bounds.reduction import reduce_graph
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.lowering.encoding import cases_of, problems
+from vnnkit.verifier.lowering.monotone import ordered_outputs
 from vnnkit.verifier.lowering.ties import Ties
 from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.network.graph import Unary
@@ -133,6 +134,23 @@ def test_positive_weights_are_monotone_and_one_negative_column_is_not(activation
     assert answer(query, mlp(layers, activation), mlp(layers, activation)) == "unsat"
     layers[0][0][:, 1] *= -1
     assert answer(query, mlp(layers, activation), mlp(layers, activation)) == "sat"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_order_that_follows_from_signs_holds_on_onnxruntime(seed):
+    random = np.random.default_rng(seed)
+    layers = [
+        (weights * (random.random(weights.shape) < 0.4), bias) for weights, bias in random_layers((3, 4, 4, 12), seed)
+    ]
+    network = mlp(layers, "Tanh")
+    query = pair_query(3, 12, "(<= A[0,0] B[0,0])", "(> A[0,1] B[0,1])", *equal_inputs([2]), bounded="AB")
+    ordered = ordered_outputs(Ties.of(open_instance(query, {"f": network, "g": network})))
+    assert 0 < len(ordered) < 24
+    run = runtime(network)
+    for a in random.uniform(-1, 1, (100, 3)):
+        b = a + random.random(3) * [1, -1, 0]
+        values = np.concatenate([a, b, run(a)[0], run(b)[0]])
+        assert all(values[low] <= values[high] + 1e-6 for low, high in ordered)
 
 
 @needs_data

@@ -21,8 +21,8 @@ from vnnkit.verifier.lowering.ties import Ties
 from vnnkit.verifier.lowering.variables import Variables
 from vnnkit.verifier.problem import Problem
 from vnnkit.verifier.results import Found, Open, Outlook, Proved, Refutation, Result, combine
+from vnnkit.verifier.search.near_copies import search_near_copies
 from vnnkit.verifier.search.strategy import look_briefly, search
-from vnnkit.verifier.search.twins import search_twins
 from vnnkit.verifier.unmentioned import without_unmentioned
 from vnnkit.verifier.verdict import Sat, Unknown, Unsat, Verdict
 from vnnkit.witness.judge import accept
@@ -154,7 +154,7 @@ class _Solver:
         def run(problem: Problem, is_padded: bool) -> Result:
             checker = CandidateChecker(self._control, self._lowered, cases, deferred, problem, is_padded)
             if len(self._query.networks) > 1 and self._control.refined is None:
-                return search_twins(problem, checker)
+                return search_near_copies(problem, checker)
             return search(problem, checker, self._control.refined)
 
         if self._query.is_real:

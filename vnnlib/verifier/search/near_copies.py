@@ -19,7 +19,7 @@ from vnnkit.verifier.search.strategy import search
 _MOST_NEURONS, _MOST_BOXES = 60_000, 8
 
 
-def search_twins(problem: Problem, context: SearchContext) -> Result:
+def search_near_copies(problem: Problem, context: SearchContext) -> Result:
     neurons = sum(node.size for node in problem.graph.nodes if isinstance(node, Unary))
     is_bounded = np.isfinite(problem.upper - problem.lower).all() and (problem.lower <= problem.upper).all()
     if not (0 < neurons <= _MOST_NEURONS and is_bounded and problem.lower.shape[1] <= _MOST_BOXES):
