@@ -236,7 +236,10 @@ def test_no_step_of_the_compiled_search_loses_an_exact_solution(seed, as_stars, 
 
 def test_the_kernels_cuts_count_their_own_rounding(monkeypatch):
     """Inside the compiled search the rows' slack hides these terms, so the functions run here by themselves."""
-    monkeypatch.setattr(cuts, "least_on_box", cuts.least_on_box.py_func)
+    for module in (bounds, cuts):
+        # A compiled helper has no entry for Python, so each one that is called must be its plain function.
+        for name, helper in vars(module).items():
+            monkeypatch.setattr(module, name, getattr(helper, "py_func", helper))
     random, work = np.random.default_rng(0), workspace.new_workspace.py_func(2, 4, 1, np.zeros((0, 3)))
     for _ in range(200):
         box = np.sort(random.normal(size=(2, 2)), axis=0).ravel() + 1000
@@ -244,15 +247,15 @@ def test_the_kernels_cuts_count_their_own_rounding(monkeypatch):
         work.cuts[:3], work.multipliers[:3] = random.normal(size=(3, 3)), random.random(3)
         cut = work.cuts[0].copy()
         assert cuts.least_on_box(cut, box) <= (exact(cut) @ points).min()
-        cuts.add_up_cuts.py_func(work, 3, box)
+        cuts.add_up_cuts(work, 3, box)
         assert (exact(work.cuts[3]) @ points <= exact(work.multipliers[:3]) @ exact(work.cuts[:3]) @ points).all()
         # The cut passes through a point of an edge, which the clipped box must keep.
         point = np.array([random.uniform(box[0], box[2]), box[1 if cut[1] > 0 else 3]])
         cut[2] = -rounded_up(exact(cut[:2]) @ exact(point))
-        assert not cuts.clip_box.py_func(cut, box)
+        assert not cuts.clip_box(cut, box)
         assert ((box[:2] <= point) & (point <= box[2:])).all()
         lower, upper = work.neuron_bounds[0, [workspace.LOWER, workspace.UPPER]] = -random.random(), random.random()
-        bounds._set_lines.py_func(work, 0)
+        bounds._set_lines(work, 0)
         slope, intercept = exact(work.lines[0, [workspace.UPPER_SLOPE, workspace.INTERCEPT]])
         assert slope * Fraction(lower) + intercept >= 0
         assert slope * Fraction(upper) + intercept >= upper
