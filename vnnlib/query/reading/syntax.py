@@ -61,7 +61,8 @@ class _GivenTokens(Lexer):
 
 def _lalr_parser(grammar: str) -> Lark:
     """Building its tables takes longer than reading most queries. Lark's own cache is not written atomically."""
-    folder = cache_folder(f"{lark.__version__} {__version__} {grammar}".encode())
+    # The tables are a pickle that names this module.
+    folder = cache_folder(f"{lark.__version__} {__version__} {__name__} {grammar}".encode())
     if folder is not None:
         with suppress(OSError, EOFError, UnpicklingError):
             return Lark.load(io.BytesIO((folder / "parser").read_bytes()))
