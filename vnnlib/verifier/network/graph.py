@@ -147,8 +147,10 @@ class Unary(Node):
         lower, upper = self.activation.image(ranges[self.source].lower, ranges[self.source].upper)
         magnitude = size_of(lower, upper)
         slack = gamma(self.size) * magnitude + TINY
-        noise = self.noise.at(magnitude) if self.noise != SILENT else 0.0
-        return Range(*widened(lower, upper, noise + slack * (self.noise != SILENT)), magnitude, slack + noise)
+        if self.noise == SILENT:
+            return Range(*widened(lower, upper, np.zeros(1)), magnitude, slack)
+        slack = slack + self.noise.at(magnitude)
+        return Range(*widened(lower, upper, slack), magnitude, slack)
 
 
 @dataclass(frozen=True, eq=False)
