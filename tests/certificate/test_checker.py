@@ -1,11 +1,13 @@
 """The checker by itself: its reading of ONNX, its bounds, its size, and its format as the specification states it."""
 
 import json
+import os
 import re
 import struct
 import subprocess
 import sys
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import operator_cases
+import random_graphs
 import vnnkit
 from certified import errors, query_of
 from support import ROOT, model, runtime, text_v1
@@ -70,6 +73,35 @@ def test_an_operator_is_read_as_onnxruntime_runs_it_or_refused(name):
             least = bounder.default_bounds(chosen, np.zeros(len(chosen), int), np.ones(len(chosen)))
             gaps = values_at(assertions.network, point)[chosen] - least
             assert 0 <= gaps.min() <= gaps.max() < 0.2
+
+
+def random_case(seed):
+    """A tame float32 graph of covered steps, a point, and onnxruntime's outputs there. None if the draw is invalid."""
+    graph = random_graphs.Graph(np.random.default_rng(seed))
+    graph.wildness, graph.input = 0, graph.input._replace(dtype=np.dtype(np.float32))
+    graph.tensors, last = [graph.input], graph.input
+    try:
+        for _ in range(graph.choose([1, 1, 2, 3])):
+            last = random_graphs.STEPS[graph.choose(sorted(COVERED & random_graphs.STEPS.keys()))](graph, last)
+        network, point = graph.model(graph.node("Identity", last)), graph.numbers(graph.input.size, np.float32)
+        expected = runtime(network)(point).ravel()
+    except Exception:  # onnxruntime's refusals share no narrower base.
+        return None
+    return (network, point, expected) if expected.dtype == np.float32 and np.isfinite(expected).all() else None
+
+
+def test_random_graphs_are_read_as_onnxruntime_runs_them_or_refused():
+    rounds, read, wrong = int(os.environ.get("VNNKIT_GRAPHS", "150")), 0, []
+    for seed in range(rounds):
+        if (case := random_case(seed)) is None:
+            continue
+        network, point, expected = case
+        with suppress(circuits.UncoveredError, vnnkit.VnnkitError):
+            assertions = statement_of(open_instance(query_of(text_v1(point.size, expected.size)), network))
+            values, read = values_at(assertions.network, point)[assertions.element_of[point.size :]], read + 1
+            if not np.allclose(values, expected, 2e-3, 2e-3 * np.abs(expected).max() + 1e-5):
+                wrong.append((seed, [node.op_type for node in network.graph.node]))
+    assert (wrong, read > rounds / 3) == ([], True)
 
 
 @given(st.sampled_from(["Relu", "Sigmoid", "Tanh"]), *[st.floats(-9, 9)] * 4)
