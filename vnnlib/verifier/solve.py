@@ -161,6 +161,8 @@ class _Solver:
             # A proof with room for the model's rounding also shows that no replay could succeed.
             padded, room = self._padded(problem)
             if not isinstance(result := run(padded, True), Open):
+                if isinstance(result, Proved):
+                    result.tree.note(is_padded=True)
                 return result
             self.thin_margin = max(self.thin_margin, room)
         return run(problem, False)

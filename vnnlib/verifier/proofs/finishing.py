@@ -110,9 +110,8 @@ class _Leaf:
     def _close_exactly(self, guess: LeastExcess | None) -> bool:
         """Only the inequalities that are about tight at the guess are worked out in fractions."""
         units = [({atom: 1}, dict[int, int]()) for atom in self._atoms.tolist()]
-        units += [
-            ({}, {neuron: sign}) for neuron, sign in zip(self._fenced.tolist(), self._signs.tolist(), strict=True)
-        ]
+        for neuron, sign in zip(self._fenced.tolist(), self._signs.tolist(), strict=True):
+            units.append(({}, {neuron: sign}))
         if guess:
             is_tight = (guess.slacks < NEARLY_TIGHT) & (guess.excess > -UNCLEAR)
             units = list(compress(units, is_tight))
@@ -135,9 +134,7 @@ class _Leaf:
     def _close_with(self, weights: dict[int, Fraction] | dict[int, int], prices: dict[int, Fraction]) -> bool:
         scale = math.lcm(*(value.denominator for part in (weights, prices) for value in part.values()))
         whole_weights, whole_prices = ({k: int(v * scale) for k, v in part.items()} for part in (weights, prices))
-        if not (weights or prices) or not refutes(
-            self._statement, whole_weights, whole_prices, self._lower, self._upper
-        ):
+        if not refutes(self._statement, whole_weights, whole_prices, self._lower, self._upper):
             return False
         self._draft.close_exactly(self._node, whole_weights, whole_prices)
         return True

@@ -1,11 +1,13 @@
 """Putting the trees that a search recorded into a draft."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from vnnkit.certificate.format import LARGEST_HINT, End, Hint, Refresh
+from vnnkit.certificate.network import Neurons
 from vnnkit.verifier.bounds.core import Layer
 from vnnkit.verifier.bounds.lemmas import Lemmas
 from vnnkit.verifier.network.rounding import Array
@@ -18,7 +20,7 @@ from vnnkit.verifier.tree import CaseSplit, InputSplit, NeuronSplit, Tree
 Notes = Mapping[str, Any]
 # These close a leaf with one bound for each of its limits.
 _PLAIN_METHODS = ("intervals", "one pass")
-_MOST_PLAIN_CUTS = 100
+_MOST_PLAIN_ATOMS, _MOST_PLAIN_HINTS = 100, 2_000_000
 
 
 def trees_by_case(tree: Tree, cases: Array, notes: Notes) -> Iterator[tuple[int, Tree, Notes]]:
@@ -53,7 +55,7 @@ class Transcriber:
         if notes.get("lemmas") and outline.prepared[case] not in self._prepared:
             self._prepared.add(outline.prepared[case])
             self._add_lemmas(outline.prepared[case], notes["lemmas"])
-        self.is_literal &= self._has_own_box(case, notes)
+        self.is_literal &= tree.method == "intervals" or self._has_own_box(case, notes)
         limiting = outline.limiting_atoms(case)
         atoms = np.array([limiting.get(output, -1) for output in self._match.outputs.tolist()], np.int64)
         factors = np.where(atoms >= 0, self._match.scales * outline.scale[atoms], 0)
@@ -73,9 +75,34 @@ class Transcriber:
                 weights = hints(Hint.WEIGHT, atoms[used], (on_outputs * factors)[used])
                 draft.cut(node, weights, hints(Hint.MULTIPLIER, neurons, on_neurons))
             if leaf.method in _PLAIN_METHODS:
-                for atom in list(limiting.values())[:_MOST_PLAIN_CUTS]:
-                    draft.cut(node, hints(Hint.WEIGHT, [atom], outline.scale[atom]))
-            self.is_literal &= has_multipliers and leaf.method == "bound"
+                self._add_plain_cuts(node, list(limiting.values()))
+            elif not has_multipliers:
+                self.is_literal = False
+
+    def _add_plain_cuts(self, node: int, atoms: list[int]) -> None:
+        """For each atom, back-substitution, and intervals: a cut with no slope at all in the last layers."""
+        flat = hints(Hint.MULTIPLIER, self._last_neurons, 0)
+        is_affordable = len(flat) * len(atoms) * len(self._outline.leaves) <= _MOST_PLAIN_HINTS
+        # Intervals also prove ties, such as that a ReLU is not below zero, and those need an exact leaf.
+        may_tie = any(self._outline.statement.atoms[atom].strict for atom in atoms)
+        self.is_literal &= is_affordable and len(atoms) <= _MOST_PLAIN_ATOMS and not may_tie
+        for atom in atoms[:_MOST_PLAIN_ATOMS]:
+            self._draft.cut(node, weight := hints(Hint.WEIGHT, [atom], self._outline.scale[atom]))
+            if is_affordable:
+                self._draft.cut(node, weight, flat)
+
+    @cached_property
+    def _last_neurons(self) -> Array:
+        """Those of the layers from which an atom is reached through linear steps alone."""
+        statement, found = self._outline.statement, [np.zeros(0, np.int64)]
+        is_reached = np.zeros(statement.network.elements, bool)
+        is_reached[statement.elements] = True
+        for step in reversed(statement.network.steps):
+            if isinstance(step, Neurons) and is_reached[step.span].any():
+                found.append(np.arange(step.neurons.start, step.neurons.stop))
+            elif is_reached[step.span].any():
+                is_reached[step.index] = True
+        return np.concatenate(found)
 
     def _has_own_box(self, case: int, notes: Notes) -> bool:
         """Whether the search bounded the neurons on the case's box, as the checker does, and not on a wider one."""

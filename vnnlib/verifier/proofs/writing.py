@@ -30,6 +30,8 @@ from vnnkit.witness.certificates import statement_of
 
 _MOST_ALTERNATIVES, _FEW_ALTERNATIVES = 20_000, 16
 _MOST_ROUNDS, _FEW_NODES = 3, 100
+# The network's elements, times the bounds that the checker takes.
+_SMALL_CHECK = 100_000
 # Seconds of processor time, and multiples of the search's: for checking a literal replay, and for all the writing.
 _SPOT_CHECK, _ALLOWANCE = (0.02, 0.2), (60.0, 10.0)
 
@@ -72,9 +74,8 @@ class _Writer:
         if self._disjunctions.alternatives(self._every) > self._most or "lowered" not in refutation.tree.hints:
             return None
         outline = Outline(self._disjunctions, self._every, self._view)
-        found = {
-            case: (tree, notes) for case, tree, notes in trees_by_case(refutation.tree, refutation.proof.cases, {})
-        }
+        recorded = trees_by_case(refutation.tree, refutation.proof.cases, {})
+        found = {case: (tree, notes) for case, tree, notes in recorded}
         problems = {id(notes["problem"]): notes["problem"] for _, notes in found.values() if "problem" in notes}
         missing, is_literal = set(np.flatnonzero(outline.is_possible()).tolist()), self._has_plain_activations()
         is_literal &= len(missing) == len(outline.problem)
@@ -88,6 +89,7 @@ class _Writer:
                     return None
                 replay.add_case(case, tree, notes)
                 missing.remove(case)
+                is_literal &= notes.get("is_padded", False)
             is_literal &= replay.is_literal
         return None if missing else self._completed(outline, is_literal)
 
@@ -137,8 +139,9 @@ class _Writer:
         return implied_box(self._instance.query, lower, upper)
 
     def _completed(self, outline: Outline, is_literal: bool) -> Certificate:
-        """Check the draft, and close what stays open. A literal replay gets only a spot check."""
-        draft, started = outline.draft, time.process_time()
+        """Check the draft, and close what stays open. A literal replay gets only a spot check, unless it is small."""
+        draft, started, elements = outline.draft, time.process_time(), self._statement.network.elements
+        is_literal = is_literal and elements * (len(draft) + elements / 4) > _SMALL_CHECK
 
         def tick(_: int) -> None:
             self._seconds_left()
