@@ -129,7 +129,9 @@ def test_the_least_on_a_clipped_ball_is_the_optimum(power, seed):
     domain = Domain(np.zeros((6, 1)), np.ones((6, 1)), NormBall(power, centre[:, None], scale[:, None], radius))
     room, gains = np.where(weights > 0, centre, 1 - centre), np.abs(weights)
     within = optimize.NonlinearConstraint(lambda move: ((scale * move) ** power).sum(), 0, radius**power)
-    best = optimize.minimize(lambda move: -gains @ move, room / 100, bounds=optimize.Bounds(0, room), constraints=within)
+    best = optimize.minimize(
+        lambda move: -gains @ move, room / 100, bounds=optimize.Bounds(0, room), constraints=within
+    )
     optimum, point = weights @ centre + best.fun, domain.lowest_point(weights[:, None])[:, 0]
     assert domain.least(weights[:, None]) == pytest.approx(optimum, abs=1e-4)
     assert weights @ point == pytest.approx(optimum, abs=1e-4)
@@ -147,7 +149,9 @@ def test_a_fused_table_is_the_same_function_with_its_exact_range():
     points, run = np.random.default_rng(0).uniform(lower, upper, (50, 2)), runtime(proto)
     expected = np.array([run(point)[0] for point in (*points, upper)])
     np.testing.assert_allclose(graph.evaluate(points.T)[graph.output].T, expected[:-1], atol=1e-5)
-    np.testing.assert_allclose(graph.ranges(lower[:, None], upper[:, None])[graph.output].upper[:, 0], expected[-1], 1e-5)
+    np.testing.assert_allclose(
+        graph.ranges(lower[:, None], upper[:, None])[graph.output].upper[:, 0], expected[-1], 1e-5
+    )
 
 
 def test_twin_neurons_are_merged_without_changing_the_function():
@@ -166,7 +170,9 @@ def exact_maximum(layers):
     optimiser, values = z3.Optimize(), [z3.Real(f"x{at}") for at in range(layers[0][0].shape[1])]
     optimiser.add([z3.And(value >= -1, value <= 1) for value in values])
     for at, (matrix, bias) in enumerate(layers):
-        exact = [[z3.RealVal(str(Fraction(float(each)))) for each in (*row, b)] for row, b in zip(matrix, bias, strict=True)]
+        exact = [
+            [z3.RealVal(str(Fraction(float(each)))) for each in (*row, b)] for row, b in zip(matrix, bias, strict=True)
+        ]
         values = [sum(w * value for w, value in zip(row, [*values, 1], strict=True)) for row in exact]
         values = [z3.If(value > 0, value, 0) for value in values] if at < len(layers) - 1 else values
     goal = optimiser.maximize(values[0])
@@ -190,7 +196,9 @@ def test_each_search_meets_z3_on_both_sides_of_the_maximum(seed):
     maximum = exact_maximum(layers)
 
     def answer(threshold):
-        return vnnkit.verify(vnnkit.parse_query(text_v1(3, 1, f"(>= Y_0 {threshold!r})")), mlp(layers), attack=False).answer
+        return vnnkit.verify(
+            vnnkit.parse_query(text_v1(3, 1, f"(>= Y_0 {threshold!r})")), mlp(layers), attack=False
+        ).answer
 
     assert answer(maximum + 0.01) == "unsat"
     assert answer(maximum - 1e-7) != "unsat"
@@ -205,7 +213,11 @@ def test_a_planted_point_of_a_network_with_products_is_never_refuted(seed):
     values = np.array([run(point).item() for point in grid])
     planted, spread = random.integers(len(grid)), np.ptp(values)
     level = f"(>= Y_0 {values[planted] - 1e-3}) (<= Y_0 {values[planted] + 1e-3})"
-    for condition, is_unsat in [(f"(>= Y_0 {values.max() + 0.1 * spread})", True), (f"(>= Y_0 {values.max() - 1e-4})", False), (f"(and {level})", False)]:
+    for condition, is_unsat in [
+        (f"(>= Y_0 {values.max() + 0.1 * spread})", True),
+        (f"(>= Y_0 {values.max() - 1e-4})", False),
+        (f"(and {level})", False),
+    ]:
         verdict = vnnkit.verify(vnnkit.parse_query(text_v1(2, 1, condition)), proto, attack=False)
         assert (verdict.answer == "unsat") is is_unsat
 
@@ -217,7 +229,10 @@ def test_a_convex_form_is_proved_up_to_its_minimum_and_no_further(seed):
     body = "D = Sub(X, C) P = MatMul(D, W) M = Mul(D, P) Y = ReduceSum(M)"
     proto = model(body, (1, 4), {"C": lowest, "W": root @ root.T + np.eye(4)}, dtype=np.float64)
     for limit, expected in (("-0.001", "unsat"), ("0.001", "sat")):
-        assert vnnkit.verify(vnnkit.parse_query(text_v1(4, 1, f"(<= Y_0 {limit})")), proto, attack=False).answer == expected
+        assert (
+            vnnkit.verify(vnnkit.parse_query(text_v1(4, 1, f"(<= Y_0 {limit})")), proto, attack=False).answer
+            == expected
+        )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -234,8 +249,8 @@ def test_rows_in_windows_bound_a_generator_as_onnxruntime_runs_it(seed, monkeypa
     windowed, run = reduction.reduce_graph(graph, lower, upper, CONTROL), runtime(proto)
     outputs = np.array([run(point).ravel() for point in random.uniform(0.9, 1.1, (100, 3))])
     least, most = windowed.root.rows(windowed.outputs)
-    assert (least.T <= outputs + 1e-4).all()
-    assert (most.T >= outputs - 1e-4).all()
+    assert (outputs + 1e-4 >= least.T).all()
+    assert (outputs - 1e-4 <= most.T).all()
     assert 0 < windowed.neurons <= whole.neurons
 
 

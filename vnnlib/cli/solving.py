@@ -20,6 +20,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--refine", type=int, default=1, metavar="N", help="neurons a layer that `mixed` splits (default: 1)"
     )
+    parser.add_argument("--memory", type=float, default=4.0, metavar="GB", help="the limit of memory (default: 4)")
     parser.add_argument("--serialise-assignments", metavar="DIR", help="write the witness as .pb files instead")
     parser.add_argument("--proof", metavar="FILE", help="with unsat, write a certificate that `validate` confirms")
     _add_plot(parser)
@@ -83,7 +84,8 @@ def verify(arguments: Arguments) -> int:
     _check_outputs(arguments, *targets, inputs=[])
     timeout = arguments.timeout and max(arguments.timeout - (time.monotonic() - arguments.started), 0.0)
     settings = {
-        name: getattr(arguments, name) for name in ("method", "refine", "attack", "safe_region", "jobs", "proof")
+        name: getattr(arguments, name)
+        for name in ("method", "refine", "memory", "attack", "safe_region", "jobs", "proof")
     }
     verdict = verify(query, networks, timeout=timeout, progress=output.tell, **settings)
     witness = verdict.witness if isinstance(verdict, Sat) else None

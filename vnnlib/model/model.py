@@ -19,6 +19,7 @@ from onnx import TensorProto, numpy_helper
 from vnnkit import spec
 from vnnkit.diagnostics import Finding, VnnkitError, error, past_limit, tolerate
 from vnnkit.files import PathLike
+from vnnkit.memory import reserve
 from vnnkit.model.load import load_proto, stored_tensors
 from vnnkit.stopping import checkpoint
 
@@ -29,6 +30,8 @@ _FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _SAME_TYPE = {"Add", "Sub", "Mul", "Div", "MatMul", "Gemm", "Conv", "Concat", "BatchNormalization", "PRelu"}
 # A tensor with more elements than this is not a shape, nor a list of pads or axes.
 _LONGEST_SHAPE = 32
+# While a session opens, the weights exist serialised, parsed, and packed for the kernels.
+_SESSION_COPIES = 3
 _RUNTIME_PREAMBLE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*/\S+\.(?:cc|h):\d+ (?:[^(]*\(.*?\)(?: const)? )?"
 )
@@ -108,11 +111,17 @@ class Model:
     def weight_faults(self) -> list[Finding]:
         return list(_weight_faults(self))
 
+    @cached_property
+    def _weight_bytes(self) -> int:
+        """Roughly: four for each weight."""
+        return 4 * sum(math.prod(tensor.dims) for tensor in self.initializers.values())
+
     def session(self, hidden: tuple[str, ...] = ()) -> Any:
         """`hidden` names tensors to expose as further outputs."""
         if hidden not in self._sessions:
             if not self._sessions:
                 self._refuse_huge_tensors()
+            reserve(_SESSION_COPIES * self._weight_bytes)
             exposed = onnx.ModelProto()
             exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
             # Protobuf merges messages that follow one another, which saves a copy of the weights.

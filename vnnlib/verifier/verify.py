@@ -17,6 +17,7 @@ from vnnkit.cores import usable_cores
 from vnnkit.diagnostics import Finding, VnnkitError, error
 from vnnkit.files import PathLike, check_targets, write_bytes
 from vnnkit.instance import Instance, Networks, open_instance
+from vnnkit.memory import MemoryLimit, MemoryLimitError
 from vnnkit.model.load import model_files
 from vnnkit.query.analysis.lints import lints
 from vnnkit.query.query import Query
@@ -24,10 +25,10 @@ from vnnkit.stopping import StoppedError, stopping_when
 from vnnkit.verifier.control import Control, neurons_to_split
 from vnnkit.verifier.search.kernels.loading import load_now
 from vnnkit.verifier.solve import solve
-from vnnkit.verifier.verdict import TimedOut, Unsat, Verdict
+from vnnkit.verifier.verdict import TimedOut, Unknown, Unsat, Verdict
 
 _REPORT_SECONDS = 5.0
-_GRACE_SECONDS = 0.2
+_GRACE_SECONDS = 0.1
 
 
 @cache
@@ -50,6 +51,7 @@ def verify(
     attack: bool = True,
     safe_region: bool = False,
     jobs: int | None = None,
+    memory: float = 4.0,
     proof: PathLike | None = None,
     progress: Callable[[str], None] = lambda _: None,
     stop: Callable[[], bool] = bool,
@@ -57,24 +59,24 @@ def verify(
     """Decide whether the query has a solution. `networks` is a model, or a model for each network's name.
 
     `refine` is the number of neurons a layer that the method `mixed` splits. `progress` gets a line now and then.
-    Once `stop` returns true, the answer is as if time had run out.
+    Once `stop` returns true, the answer is as if time had run out. `memory` is a limit in GB.
     With `unsat`, a certificate is written to the file `proof`, within the same time limit.
     """
     started = time.monotonic()
     refined = neurons_to_split(method, refine)
-    if (jobs is not None and jobs < 1) or (timeout is not None and not timeout >= 0):
-        raise error("bad-argument", "`jobs` must be positive, and `timeout` not negative")
+    if (jobs is not None and jobs < 1) or not memory > 0 or (timeout is not None and not timeout >= 0):
+        raise error("bad-argument", "`jobs` and `memory` must be positive, and `timeout` not negative")
     if proof is not None:
         check_targets(proof, inputs=chain([query], model_files(networks)))
     deadline = math.inf if timeout is None else started + timeout
     control = Control(deadline, jobs or usable_cores(), attack, refined, progress, stop, records=proof is not None)
-    certification = _Certification()
+    certification, memory_limit = _Certification(), MemoryLimit(memory)
     outcome: Future[Verdict] = Future()
     warnings: list[Finding] = []
 
     def work() -> None:
         try:
-            with stopping_when(control.is_over):
+            with stopping_when(control.is_over), memory_limit.applied():
                 instance = open_instance(query, networks, safe_region)
                 warnings.extend([*instance.warnings, *lints(instance.query, suspect_safe_region=not safe_region)])
                 verdict = solve(instance, control)
@@ -90,7 +92,9 @@ def verify(
     with _libraries().limit(limits=1, user_api="blas"):
         try:
             threading.Thread(target=work, daemon=True).start()
-            verdict = _await(outcome, control, started)
+            verdict = _await(outcome, control, memory_limit, started)
+        except MemoryError as fault:
+            verdict = Unknown(str(fault) if isinstance(fault, MemoryLimitError) else "the machine's memory ran out")
         finally:
             control.deadline = -math.inf
     if proof is not None:
@@ -132,9 +136,10 @@ class _Certification:
         return replace(self._verdict, certificate=path)
 
 
-def _await(outcome: Future[Verdict], control: Control, started: float) -> Verdict:
+def _await(outcome: Future[Verdict], control: Control, memory_limit: MemoryLimit, started: float) -> Verdict:
     reports = 1
     while not wait([outcome], _GRACE_SECONDS).done and control.seconds_left() >= 0:
+        memory_limit.check()
         if (elapsed := time.monotonic() - started) > reports * _REPORT_SECONDS:
             reports += 1
             control.notify(f"{elapsed:.0f} s: {control.task or control.state()}")

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from vnnkit.memory import reserve
 from vnnkit.model.nodes import UnsupportedError
 from vnnkit.verifier.lowering.intervals import Intervals
 from vnnkit.verifier.network.activations import RELU, SQUARE, Activation
@@ -334,6 +335,8 @@ def exactly(constant: Array) -> Array:
     """As float64. An integer that float64 may not hold becomes NaN, which leaves whatever uses it without bounds."""
     if constant.dtype.kind not in "fiub":
         raise UnsupportedError(f"values of the type {constant.dtype}")
+    # The engine keeps its weights in float64, their sizes likewise, and a copy in float32.
+    reserve(20 * constant.size)
     converted = np.asarray(constant, np.float64)
     if constant.dtype.kind in "iu":
         return np.where(np.abs(converted) < _LARGEST_EXACT_INTEGER, converted, np.nan)

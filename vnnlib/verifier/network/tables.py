@@ -18,11 +18,16 @@ from vnnkit.verifier.network.operators import Dense, Gather
 from vnnkit.verifier.network.rounding import Array, gamma
 
 _FEWEST_KNOTS, _MOST_KNOTS = 3, 1024
+_NAME = "Table"
 
 
 def with_tables(graph: Graph) -> Graph:
     """The same function."""
     return graph.rewritten(_fused)
+
+
+def is_table(node: Node) -> bool:
+    return isinstance(node, Unary) and node.activation.name == _NAME
 
 
 def _fused(node: Node) -> Node:
@@ -85,6 +90,4 @@ def table(knots: Array, weights: Array) -> Activation:
         """A piece's height and its rise may cancel, so that their rounding is not relative to the result."""
         return 2 * gamma(0) * float(np.abs(heights).max())
 
-    return Activation(
-        "Table", value, lambda z: slopes[np.searchsorted(knots, z)].astype(z.dtype), at_knots, error=error
-    )
+    return Activation(_NAME, value, lambda z: slopes[np.searchsorted(knots, z)].astype(z.dtype), at_knots, error=error)

@@ -13,10 +13,10 @@ import numpy as np
 
 from vnnkit.verifier.bounds.core import Core
 from vnnkit.verifier.bounds.reduction import reduce_graph
-from vnnkit.verifier.network.graph import Node, Product, Unary
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext, Subdomain, varies
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Proved, Result, combine
+from vnnkit.verifier.search import suitability
 from vnnkit.verifier.search.attack import attack
 from vnnkit.verifier.search.ball_attack import attack_in_ball
 from vnnkit.verifier.search.boxes import split_boxes
@@ -29,7 +29,6 @@ from vnnkit.verifier.search.simplify import simplified
 
 _TINY_CORE, _TINY_CASES = 12, 64
 _LARGEST_COMPILED_CORE, _LARGEST_EASY_CORE = 6000, 2500
-_MANY_BOXES, _MANY_NEURONS = 4, 30_000
 _MOST_RECORDED_BOXES = 32
 # A problem that takes longer than this without compiled code is best left to wait, and to leave the compiler its core.
 _UNCOMPILED_SECONDS = 5.0
@@ -65,45 +64,15 @@ def _searches(problem: Problem, context: SearchContext, refined: int | None) -> 
         problem = simplified(problem)
     if context.attack:
         yield attack(problem, context, nanoseconds=2e6)
-    if is_free_to_choose and _suits_box_splitting(problem):
+    if is_free_to_choose and suitability.suits_box_splitting(problem):
         yield (result := split_boxes(problem, context))
         if isinstance(result, Proved):
             return
     for group in _groups(problem, context.records):
-        if is_free_to_choose and _suits_matrix_free(group):
+        if is_free_to_choose and suitability.suits_matrix_free(group):
             yield combine(group.cases, _search_matrix_free(group, context))
         else:
             yield combine(group.cases, _search_group(group, context, refined))
-
-
-def _suits_box_splitting(problem: Problem) -> bool:
-    """Few inputs are free in each box, but the compiled search cannot take the network, or the boxes together."""
-    if problem.ball is not None or not np.isfinite(problem.upper - problem.lower).all():
-        return False
-    if not 0 < varies(problem.lower, problem.upper).sum(axis=0).max() <= FEW_INPUTS:
-        return False
-    if problem.lower.shape[1] > _MANY_BOXES and varies(*problem.hull()).sum() > FEW_INPUTS:
-        return True
-    return any(isinstance(node, Product) or _is_curved(node) for node in problem.graph.nodes)
-
-
-def _is_curved(node: Node) -> bool:
-    return isinstance(node, Unary) and node.activation.split_at is None
-
-
-def _suits_matrix_free(problem: Problem) -> bool:
-    """The dense core knows no ball, has two neurons for each product, and is slow to build for a large network."""
-    if problem.ball is not None:
-        return problem.lower.shape[1] == 1
-    if varies(*problem.hull()).sum() <= FEW_INPUTS:
-        return False
-    nodes = problem.graph.nodes
-    neurons = sum(node.size for node in nodes if isinstance(node, Unary))
-    return neurons > _MANY_NEURONS or any(isinstance(node, Product) or _is_table(node) for node in nodes)
-
-
-def _is_table(node: Node) -> bool:
-    return isinstance(node, Unary) and node.activation.name == "Table"
 
 
 def _search_matrix_free(problem: Problem, context: SearchContext) -> Iterator[Result]:

@@ -1,0 +1,14 @@
+import numpy as np
+import onnx
+
+from support import mlp, process, text_v1
+
+
+def test_a_model_too_large_for_the_limit_is_unknown_with_the_reason(tmp_path):
+    onnx.save(mlp([(np.ones((2500, 2)), np.zeros(2500)), (np.ones((2500, 2500)), np.zeros(2500))]), tmp_path / "m.onnx")
+    (tmp_path / "q.vnnlib").write_text(text_v1(2, 2500, "(<= Y_0 -1)"))
+    words = ["verify", tmp_path / "q.vnnlib", "--network", tmp_path / "m.onnx"]
+    limited = process(*words, "--memory", "0.1")
+    assert limited.stdout == "unknown\n"
+    assert "more than 0.1 GB" in limited.stderr
+    assert process(*words).stdout == "unsat\n"
