@@ -75,7 +75,7 @@ def _idx_files(path: Path, part: Part) -> tuple[Path, Path]:
     return path, labels
 
 
-def read_idx(path: Path) -> Array:
+def read_idx(path: PathLike) -> Array:
     """Two zero bytes, a code for the type, the number of axes, each axis's size, and then the values."""
     data = read_bytes(path)
     if len(data) < 4 or data[:2] != b"\0\0" or data[2] not in _IDX_TYPES or len(data) < (start := 4 + 4 * data[3]):

@@ -8,7 +8,6 @@ import numpy as np
 
 from vnnkit.diagnostics import error, need
 from vnnkit.files import PathLike, new_file, plain_name
-from vnnkit.markup import image_shape
 from vnnkit.query.tree import Array, Role, Tensor
 from vnnkit.verifier.stars.reach import ReachableSet
 from vnnkit.witness.judge import CheckedWitness
@@ -123,21 +122,6 @@ def _draw_outputs(axes: Any, witness: Replay, tensor: Tensor) -> None:
     )
     axes.use_sticky_edges = False
     axes.margins(x=1 / values.size**2, y=0.18)
-
-
-def plot_witness(witness: Any, centre: Any, target: Any) -> None:
-    """An image that violates a property, beside the centre of its region and their difference."""
-    images = [np.reshape(each, image_shape(witness.shape) or ()) for each in (centre, witness, witness - centre)]
-    images = [np.moveaxis(each, 0, -1) if each.ndim == 3 and each.shape[2] != 3 else each for each in images]
-    least, most, reach = images[0].min(), images[0].max(), np.abs(images[2]).max()
-    scaled = [(each - least) / (most - least or 1) for each in images[:2]] + [0.5 + images[2] / (2 * reach or 1)]
-    with _figure(target, 2.7) as figure:
-        for axes, image, title in zip(
-            figure.subplots(1, 3), scaled, ("centre", "witness", f"difference, ±{reach:.2g}"), strict=True
-        ):
-            axes.imshow(image.clip(0, 1), cmap="gray", vmin=0, vmax=1)
-            axes.set_title(title, fontsize=10)
-            axes.set_axis_off()
 
 
 def plot_reach(

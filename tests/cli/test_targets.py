@@ -36,6 +36,7 @@ CLASHES = [
     f"{TRAIN} --layers 2,1 -o c.onnx --checkpoint c.png --plot c.png",
     f"{TRAIN} --layers 2,2 -o query.onnx --property q.vnnlib",
     f"{TRAIN} --network m.onnx -o m.onnx",
+    f"{TRAIN} --layers 2,1 -o c.onnx --labels s.csv --checkpoint s.csv",
     f"{TRAIN} --network split.onnx -o c.onnx --plot weights.png",
     "verify q.vnnlib --network split.onnx --plot weights.png",
     "verify q.vnnlib --network m.onnx --proof q.vnnlib",

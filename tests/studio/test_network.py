@@ -7,7 +7,7 @@ from onnx import helper
 
 import vnnkit
 from operator_cases import normal
-from support import BENCHMARKS, ROOT, model, needs_data, predict
+from support import BENCHMARKS, ROOT, model, needs_data
 from vnnkit import spec
 from vnnkit.studio.document.design import OWN_WEIGHTS, Design
 from vnnkit.studio.document.rewriting import can_rewrite, ending_at, rewritten_layer, rewritten_whole
@@ -81,8 +81,9 @@ def test_a_shared_weight_changes_only_for_the_layer_that_is_edited():
     proto = model("A = MatMul(X, W) Y = MatMul(A, W)", (1, 3), {"W": normal(3, 3)})
     narrow = Design.of(proto).with_setting("Y", "outputs", "2")
     assert narrow.untrained == ["Y"]
-    x = normal(3)
-    np.testing.assert_array_equal(narrow.with_setting("Y", "outputs", "3").model.predict(x), predict(proto, x))
+    both = narrow.with_input_axes("X", (1, 5))
+    assert both.with_setting("Y", "outputs", "3").untrained == ["A"]
+    assert both.with_setting("Y", "outputs", "3").with_input_axes("X", (1, 3)).model.proto == proto
 
 
 @pytest.mark.parametrize(
@@ -131,6 +132,8 @@ def test_one_layer_is_rewritten_beside_one_that_cannot_be():
     assert [can_rewrite(design, name) for name in design.foreign] == [True, False]
     assert (rewritten_layer(design, "A").foreign, rewritten_layer(design, "A").untrained) == (["Y"], [])
     np.testing.assert_allclose(rewritten_layer(design, "A").model.predict(x), design.model.predict(x), atol=1e-6)
+    edited, name = rewritten_layer(design, "A").added("Gemm", "X")
+    assert edited.without(name).model.proto == rewritten_layer(design, "A").model.proto
     cut = ending_at(design, "A")
     np.testing.assert_allclose(np.sin(cut.model.predict(x)), design.model.predict(x), atol=1e-6)
     assert rewritten_whole(cut.added("Gemm", "A")[0]).untrained

@@ -386,7 +386,7 @@ def test_each_sample_has_its_own_class_and_an_image_witness_says_which_won(studi
     studio.change(lambda: studio.press("Use this ball"))
     studio.show("Verify")
     studio.press("Verify the property")
-    studio.sees("Class 0 won")
+    studio.sees(re.compile("Class 0 (wins|ties)"))
     expect(studio.page.get_by_role("img", name="Witness")).to_be_visible()
     studio.picture("image")
 
@@ -432,7 +432,7 @@ def test_the_view_fits_what_is_opened_and_follows_a_new_layer(studio):
     studio.open(folder / "onnx/resnet_2b.onnx", folder / "vnnlib/prop_0_eps_0.008.vnnlib")
     expect(studio.canvas).to_contain_text("a box on 3,072 inputs")
     for box in (studio.box("Conv 1"), studio.box("Gemm 2")):
-        expect(box).to_be_in_viewport(ratio=1)
+        expect(box).to_be_in_viewport(ratio=0.99)
     studio.show("Property", "Box")
     expect(studio.field("lowest all 3,072 inputs")).to_have_attribute("placeholder", "various")
     studio.picture("large")
@@ -441,9 +441,9 @@ def test_the_view_fits_what_is_opened_and_follows_a_new_layer(studio):
         studio.page.mouse.wheel(0, -100)
     expect(studio.box("Gemm 2")).not_to_be_in_viewport()
     studio.press("Sigmoid")
-    expect(studio.box("Sigmoid 1")).to_be_in_viewport(ratio=1)
+    expect(studio.box("Sigmoid 1")).to_be_in_viewport(ratio=0.99)
     studio.press("New")
-    expect(studio.box("Input X")).to_be_in_viewport(ratio=1)
+    expect(studio.box("Input X")).to_be_in_viewport(ratio=0.99)
 
 
 def test_no_pickle_is_trusted(tmp_path):

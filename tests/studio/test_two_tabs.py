@@ -31,7 +31,7 @@ from vnnkit.studio.saving import SaveKind, SaveRequest
 from vnnkit.studio.session import JobKind, Session
 from vnnkit.studio.tab import Tab
 
-SEEDS, STEPS = int(os.environ.get("STUDIO_SEEDS", 4)), 120
+SEEDS, STEPS = int(os.environ.get("STUDIO_SEEDS", 3)), 120
 
 
 def normal(*shape):

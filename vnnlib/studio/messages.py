@@ -40,14 +40,14 @@ def describe(finding: Finding) -> str:
     message = "; ".join([clauses[0], *(clause for clause in clauses[1:] if not _COMMAND_LINE.search(clause))])
     if finding.node:
         message += f" (at `{finding.node}`)"
-    sentences = [f"{', '.join(places)}: {_closed(message)}" if places else _sentence(message)]
+    sentences = [f"{', '.join(places)}: {_closed(message)}" if places else sentence(message)]
     if finding.hint and not _COMMAND_LINE.search(finding.hint):
-        sentences.append(_sentence(finding.hint))
+        sentences.append(sentence(finding.hint))
     sentences += [advice for option, advice in _ADVICE.items() if option in f"{finding.message} {finding.hint}"][:1]
     return _QUOTED.sub(r"“\1”", " ".join(sentences))
 
 
-def _sentence(text: str) -> str:
+def sentence(text: str) -> str:
     return _closed(text if text.startswith("onnx") else text[:1].upper() + text[1:])
 
 

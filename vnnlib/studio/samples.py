@@ -29,23 +29,24 @@ class ChosenSample:
 
     @staticmethod
     def of(model: Model, form: settings.Form) -> "ChosenSample":
-        path, row = form.path(settings.SAMPLE), form.count(settings.ROW, least=0)
+        path, row = form.path(settings.SAMPLE), int(form.number(settings.ROW))
         samples = SampleSource(path).samples(model.only_ports()[0].least_shape)
         if row >= len(samples):
             raise error(
                 "bad-argument", f"“{settings.ROW}” counts from 0, and there are {plural(len(samples), 'sample')}"
             )
-        deviation = form.positive(settings.DEVIATION, or_zero=True) if form.is_given(settings.DEVIATION) else None
+        deviation = form.optional(settings.DEVIATION)
         label: Array | int | None = None
         if deviation is None and math.prod(model.only_ports()[1].least_shape) < 2:
             raise error("bad-argument", f"a network with one output has no classes. Fill in “{settings.DEVIATION}”")
         if form.is_given(settings.CLASS) and deviation is not None:
             raise error("bad-argument", f"fill in either “{settings.CLASS}” or “{settings.DEVIATION}”")
         if form.is_given(settings.CLASS):
-            label = form.count(settings.CLASS, least=0)
+            label = int(form.number(settings.CLASS))
         elif samples.labels is not None and deviation is None:
             label = samples.labels[row]
-        clip = form.number(settings.CLIP_BELOW, -math.inf), form.number(settings.CLIP_ABOVE, math.inf)
+        below, above = form.optional(settings.CLIP_BELOW), form.optional(settings.CLIP_ABOVE)
+        clip = -math.inf if below is None else below, math.inf if above is None else above
         if clip[0] > clip[1]:
             raise error("bad-argument", f"“{settings.CLIP_BELOW}” is above “{settings.CLIP_ABOVE}”")
         norm = float(form.texts[settings.NORM])
@@ -55,12 +56,12 @@ class ChosenSample:
 def ball_property(model: Model, form: settings.Form) -> str:
     """In 1.0, which can state a ball of each norm."""
     sample = ChosenSample.of(model, form)
-    ball = Ball(form.positive(settings.RADIUS, or_zero=True), sample.clip, norm=sample.norm)
+    ball = Ball(form.number(settings.RADIUS), sample.clip, norm=sample.norm)
     query = make_property(ball, sample.values, network=model, expected=sample.label, deviation=sample.deviation)
     return convert_query(query, to="1.0").text
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ShownRadius:
     look: str
     title: str

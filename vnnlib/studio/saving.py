@@ -9,11 +9,12 @@ from enum import StrEnum
 from fractions import Fraction
 from pathlib import Path
 
+from vnnkit.certificate.format import SUFFIX as CERTIFICATE_SUFFIX
 from vnnkit.conformance.benchmarks.benchmark import Row, format_index
 from vnnkit.conformance.checks.check import check
 from vnnkit.conformance.models.convert import convert_model
 from vnnkit.conformance.translate import convert_query
-from vnnkit.diagnostics import VnnkitError, error, errors, plural
+from vnnkit.diagnostics import error, errors, plural
 from vnnkit.files import check_new_folder, check_targets, new_file, new_folder, write_bytes
 from vnnkit.kinds import INDEX, MODEL_SUFFIXES, QUERY_SUFFIXES, suffix_of
 from vnnkit.query.numbers import decimal
@@ -44,7 +45,7 @@ _SUFFIXES = {
     SaveKind.PROPERTY: QUERY_SUFFIXES,
     SaveKind.PYTORCH: MODEL_SUFFIXES["pytorch"],
     SaveKind.WITNESS: (".counterexample", ".txt"),
-    SaveKind.CERTIFICATE: (".vnncert",),
+    SaveKind.CERTIFICATE: (CERTIFICATE_SUFFIX,),
 }
 
 
@@ -110,7 +111,8 @@ class Contents:
 def contents_of(document: Document, request: SaveRequest) -> Contents:
     """Of the network, the property or both."""
     if request.kind is SaveKind.PROPERTY:
-        return Contents((_property_text(document, request.version).encode(),), remarks=_property_remarks(document))
+        text = _property_text(document, request.version)
+        return Contents((text.encode(),), remarks=("Its text has errors.",) if document.has_errors else ())
     model, remarks = document.design.model, _network_remarks(document)
     if request.kind is SaveKind.NETWORK:
         return Contents((model.proto.SerializeToString(),), remarks=remarks)
@@ -129,14 +131,6 @@ def contents_of(document: Document, request: SaveRequest) -> Contents:
 def _network_remarks(document: Document) -> tuple[str, ...]:
     untrained = document.design.untrained
     return (f"It has {plural(len(untrained), 'untrained layer')}.",) if untrained else ()
-
-
-def _property_remarks(document: Document) -> tuple[str, ...]:
-    try:
-        _ = document.query
-    except VnnkitError:
-        return ("Its text has errors.",)
-    return ()
 
 
 def _property_text(document: Document, version: str) -> str:

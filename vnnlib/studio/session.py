@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 from vnnkit.diagnostics import error
@@ -33,12 +34,13 @@ class JobKind(StrEnum):
 
 @dataclass(frozen=True)
 class Job:
-    """`finish` is called with the job and its outcome, unless it is cancelled."""
+    """Unless it is cancelled, either `finish` is called with the job and its result, or `fail` with a reason."""
 
     kind: JobKind
     document: Document
     worker: Worker
     finish: Callable[["Job", Any], None]
+    fail: Callable[[str], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ class LateResult:
 
 
 class Session:
-    """`settings` has what is typed into the forms of the jobs, by label."""
+    """`settings` has what is typed into the forms of the jobs, by label. A failure stays until its job starts again."""
 
     def __init__(self, document: Document) -> None:
         self._history, self._at = [document], 0
@@ -60,6 +62,7 @@ class Session:
         self.scratch = tempfile.TemporaryDirectory(prefix="vnnkit-studio-", ignore_cleanup_errors=True)
         self.settings = dict(DEFAULTS)
         self.jobs: dict[JobKind, Job] = {}
+        self.failures: dict[JobKind, str] = {}
         self.late: list[LateResult] = []
 
     @property
@@ -101,20 +104,27 @@ class Session:
     def keep(self, kind: JobKind, document: Document, result: object) -> None:
         self._results[kind, document.revision] = result
 
-    def keep_outcome(self, job: Job, outcome: object) -> None:
-        self.keep(job.kind, job.document, outcome)
+    def _keep_result(self, job: Job, result: object) -> None:
+        self.keep(job.kind, job.document, result)
         if job.document is not self.document:
-            said = f"failed. {outcome.reason}" if isinstance(outcome, Failure) else "ended."
-            self.late.append(LateResult(f"{job.kind} {said} That was about an earlier version of your work."))
+            self.late.append(LateResult(f"{job.kind} ended, but its result is about your work before the last change."))
 
-    def start(self, kind: JobKind, task: Task, finish: Callable[[Job, Any], None] | None = None) -> None:
-        """One job of each kind runs at a time."""
+    def start(
+        self,
+        kind: JobKind,
+        task: Task,
+        finish: Callable[[Job, Any], None] | None = None,
+        fail: Callable[[str], None] | None = None,
+    ) -> None:
+        """One job of each kind runs at a time. By default its result goes to `result`, and a failure to `failures`."""
         if kind in self.jobs:
             raise error("bad-argument", f"{kind} is still running. Wait for it, or cancel it")
         worker = self._idle if self._idle is not None and self._idle.is_alive else Worker(self.scratch.name)
         self._idle = None
         worker.start(task)
-        self.jobs[kind] = Job(kind, self.document, worker, finish or self.keep_outcome)
+        self.failures.pop(kind, None)
+        fail = fail or partial(self.failures.__setitem__, kind)
+        self.jobs[kind] = Job(kind, self.document, worker, finish or self._keep_result, fail)
 
     def cancel(self, kind: JobKind) -> None:
         if (job := self.jobs.pop(kind, None)) is not None:
@@ -127,7 +137,10 @@ class Session:
             if self._idle is not None:
                 self._idle.kill()
             self._idle = job.worker
-            job.finish(job, job.worker.outcome)
+            if isinstance(outcome := job.worker.outcome, Failure):
+                job.fail(outcome.reason)
+            else:
+                job.finish(job, outcome)
 
     def close(self) -> None:
         for kind in list(self.jobs):

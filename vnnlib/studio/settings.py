@@ -1,6 +1,6 @@
 """The forms of the jobs. A setting goes by its label, so that a message can name the field to mend."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -35,7 +35,15 @@ DEFAULTS = {
     NORM: "inf",
     RADIUS_SECONDS: "10",
 }
-_LARGEST_COUNT = 10**9
+
+# What each numeric setting must be, in words and as a test.
+_NUMBERS: dict[str, tuple[str, Callable[[Fraction], bool]]] = {
+    **dict.fromkeys([EPOCHS, BATCH], ("a whole number from 1 on", lambda n: n.denominator == 1 and 1 <= n < 2**31)),
+    **dict.fromkeys([ROW, CLASS], ("a whole number from 0 on", lambda n: n.denominator == 1 and 0 <= n < 2**31)),
+    **dict.fromkeys([RATE, BUDGET, SECONDS, RADIUS_SECONDS], ("above 0", lambda n: float(n) > 0)),
+    **dict.fromkeys([RADIUS, DEVIATION], ("at least 0", lambda n: n >= 0)),
+    **dict.fromkeys([CLIP_BELOW, CLIP_ABOVE], ("a number", lambda _: True)),
+}
 
 
 def typed_path(text: str) -> Path:
@@ -55,28 +63,28 @@ class Form:
     def is_given(self, label: str) -> bool:
         return bool(self.texts[label].strip())
 
-    def _exact(self, label: str) -> Fraction:
+    def number(self, label: str) -> float:
         if not self.is_given(label):
             raise error("bad-argument", f"“{label}” needs a number")
         try:
-            return parse_constant(self.texts[label])
+            value = parse_constant(self.texts[label])
         except VnnkitError as fault:
             raise error("bad-argument", f"in “{label}”, {fault}") from None
+        wanted, accepts = _NUMBERS[label]
+        if not accepts(value):
+            raise error("bad-argument", f"“{label}” must be {wanted}")
+        return float(value)
 
-    def number(self, label: str, default: float) -> float:
-        return float(self._exact(label)) if self.is_given(label) else default
+    def optional(self, label: str) -> float | None:
+        return self.number(label) if self.is_given(label) else None
 
-    def positive(self, label: str, or_zero: bool = False) -> float:
-        value = float(self._exact(label))
-        if value < 0 or (value == 0 and not or_zero):
-            raise error("bad-argument", f"“{label}” must be {'at least' if or_zero else 'above'} 0")
-        return value
-
-    def count(self, label: str, least: int = 1) -> int:
-        value = self._exact(label)
-        if value.denominator != 1 or not least <= value <= _LARGEST_COUNT:
-            raise error("bad-argument", f"“{label}” must be a whole number, from {least} to {_LARGEST_COUNT:,}")
-        return int(value)
+    def accepts(self, label: str) -> bool:
+        try:
+            if label in _NUMBERS:
+                self.optional(label)
+        except VnnkitError:
+            return False
+        return True
 
     def path(self, label: str) -> Path:
         if not self.is_given(label):
@@ -85,9 +93,9 @@ class Form:
 
     def recipe(self) -> Recipe:
         return Recipe(
-            epochs=self.count(EPOCHS),
-            batch=self.count(BATCH),
-            rate=self.positive(RATE),
+            epochs=int(self.number(EPOCHS)),
+            batch=int(self.number(BATCH)),
+            rate=self.number(RATE),
             optimiser=self.texts[OPTIMISER],
             schedule=self.texts[SCHEDULE],
         )

@@ -16,7 +16,7 @@ from vnnkit.studio.messages import explain
 from vnnkit.studio.mirror import Mirror, Splice
 from vnnkit.studio.saving import Contents, SaveKind, SaveRequest
 from vnnkit.studio.session import Job, JobKind, LateResult, Session
-from vnnkit.studio.workers import Failure, Task
+from vnnkit.studio.workers import Task
 
 # Called when opening or saving has ended: with why it failed, or with None.
 Ending = Callable[[str | None], None]
@@ -62,8 +62,6 @@ class Tab:
         except VnnkitError as fault:
             self._problem = (self.document, self.form), explain(fault)
 
-    # Edits
-
     def edit(self, change: Callable[[Document], Document]) -> None:
         self.session.commit(change(self.document))
 
@@ -104,8 +102,6 @@ class Tab:
         text = samples.ball_property(self.document.design.model, self.form)
         self.edit(lambda document: document.with_property(text))
 
-    # Files
-
     def open(self, path: Path, input_shape: Sequence[int] | None, output_tensor: str | None, ended: Ending) -> None:
         def opened(before: Document, result: opening.Opened) -> None:
             if self.document.design is before.design:
@@ -132,7 +128,7 @@ class Tab:
             text = self.session.result(JobKind.VERIFY).witness.text
             task = partial(tasks.quietly, partial(Contents, (text.encode(),)))
         if request.kind is SaveKind.CERTIFICATE:
-            task = partial(tasks.certify_document, self.document, self.form.positive(settings.SECONDS))
+            task = partial(tasks.certify_document, self.document, self.form.number(settings.SECONDS))
         self._run(JobKind.SAVE, task, request.kind in (SaveKind.PYTORCH, SaveKind.CERTIFICATE), write, ended)
 
     def savable(self) -> list[SaveKind]:
@@ -145,32 +141,30 @@ class Tab:
     ) -> None:
         """At once or, if it is slow, as a job."""
 
-        def finish(job: Job, outcome: object) -> None:
+        def finish(job: Job, result: object) -> None:
             try:
-                if not isinstance(outcome, Failure):
-                    use(job.document, outcome)
+                use(job.document, result)
             except VnnkitError as fault:
-                outcome = Failure(explain(fault))
-            ended(outcome.reason if isinstance(outcome, Failure) else None)
+                ended(explain(fault))
+            else:
+                ended(None)
 
         if is_slow:
-            self.session.start(kind, task, finish)
+            self.session.start(kind, task, finish, ended)
         else:
             use(self.document, task(lambda _: None))
             ended(None)
 
-    # Jobs
-
     def verify(self) -> None:
         self.document.check_question()
-        method, seconds = self.form.texts[settings.METHOD], self.form.positive(settings.SECONDS)
+        method, seconds = self.form.texts[settings.METHOD], self.form.number(settings.SECONDS)
         self.session.start(JobKind.VERIFY, partial(tasks.verify_document, self.document, method, seconds))
 
     def reach(self, axes: Sequence[str] | None = None) -> None:
         self.document.check_region()
         if axes is not None:
             self.session.cancel(JobKind.REACH)
-        method, seconds = self.form.texts[settings.METHOD], self.form.positive(settings.SECONDS)
+        method, seconds = self.form.texts[settings.METHOD], self.form.number(settings.SECONDS)
         witness = getattr(self.session.result(JobKind.VERIFY), "witness", None)
         arguments = "complete" if method == "auto" else method, seconds, axes, witness and witness.checked
         self.session.start(JobKind.REACH, partial(tasks.reach_document, self.document, *arguments))
@@ -178,31 +172,18 @@ class Tab:
     def search_radius(self) -> None:
         self.document.check_fields(of_network=True, of_property=False)
         sample = samples.ChosenSample.of(self.document.design.model, self.form)
-        seconds = self.form.positive(settings.RADIUS_SECONDS)
+        seconds = self.form.number(settings.RADIUS_SECONDS)
         self.session.start(JobKind.RADIUS, partial(samples.search_radius, self.document.design, sample, seconds))
 
     def rewrite(self, name: str | None = None) -> None:
         """One layer, or all."""
-
-        def finish(job: Job, outcome: Design | Failure) -> None:
-            if isinstance(outcome, Failure):
-                self.session.keep_outcome(job, outcome)
-            else:
-                self._take(job, outcome)
-
         design = self.document.design
         self.document.check_fields(of_network=True, of_property=False)
         _ = design.model
         work = partial(rewriting.rewritten_layer, design, name) if name else partial(rewriting.rewritten_whole, design)
-        self.session.start(JobKind.REWRITE, partial(tasks.quietly, work), finish)
+        self.session.start(JobKind.REWRITE, partial(tasks.quietly, work), self._take)
 
     def train(self) -> None:
-        def finish(job: Job, outcome: tasks.ShownTraining | Failure) -> None:
-            if isinstance(outcome, Failure):
-                self.session.keep_outcome(job, outcome)
-            else:
-                self._take(job, outcome.design, outcome)
-
         form, proves = self.form, self.form.is_given(settings.PROVE)
         self.document.check_fields(of_network=True, of_property=False)
         _ = self.document.design.model
@@ -213,9 +194,10 @@ class Tab:
             form.path(settings.LABELS) if form.is_given(settings.LABELS) else None,
             [name.strip() for name in form.texts[settings.TARGET].split(",") if name.strip()],
             form.recipe(),
-            form.positive(settings.BUDGET) if proves else None,
+            form.number(settings.BUDGET) if proves else None,
         )
-        self.session.start(JobKind.TRAIN, partial(tasks.train_document, self.document, request), finish)
+        task = partial(tasks.train_document, self.document, request)
+        self.session.start(JobKind.TRAIN, task, lambda job, done: self._take(job, done.design, done))
 
     def _take(self, job: Job, design: Design, training: tasks.ShownTraining | None = None) -> None:
         """A job's network replaces only the one that the job started from. Otherwise the user decides."""

@@ -10,16 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vnnkit.diagnostics import error
-from vnnkit.plots import image_shape, plot_losses, plot_reach, plot_witness
-from vnnkit.query.analysis.region import plain_hull
-from vnnkit.query.printer import element_names
-from vnnkit.query.tree import Array, Role
+from vnnkit.plots import plot_counterexample, plot_losses, plot_reach
+from vnnkit.query.tree import Role
 from vnnkit.studio.document.design import Design
 from vnnkit.studio.document.document import Document
-from vnnkit.studio.messages import describe
+from vnnkit.studio.messages import describe, sentence
 from vnnkit.studio.saving import Contents
 from vnnkit.studio.workers import Progress, Report
 from vnnkit.training.recipe import Recipe, Score
@@ -27,7 +23,6 @@ from vnnkit.training.train import train
 from vnnkit.verifier.stars.reach import ReachableSet, reach
 from vnnkit.verifier.verdict import Sat, Unsat
 from vnnkit.verifier.verify import verify
-from vnnkit.witness.formats import format_assignment
 from vnnkit.witness.judge import CheckedWitness
 
 MOST_ROWS = 40
@@ -60,21 +55,21 @@ def quietly(function: Callable[[], object], report: Report) -> object:
     return function()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ShownWitness:
-    """`winner` says which class won."""
+    """`rankings` say which class won."""
 
     checked: CheckedWitness
     listings: Sequence[Listing]
-    winner: str | None
+    rankings: Sequence[str]
 
     @property
     def text(self) -> str:
         """As a file that `validate` reads."""
-        return f"sat\n{format_assignment(self.checked.query, self.checked.values)}"
+        return f"sat\n{self.checked}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ShownVerdict:
     answer: str
     meaning: str
@@ -86,35 +81,25 @@ class ShownVerdict:
 def verify_document(document: Document, method: str, seconds: float, report: Report) -> ShownVerdict:
     model = document.design.model
     verdict = verify(document.query, model, method=method, timeout=seconds, progress=lambda t: report(Progress(t)))
-    witness = _shown_witness(verdict.witness, document) if isinstance(verdict, Sat) else None
+    witness = _shown_witness(verdict.witness) if isinstance(verdict, Sat) else None
     warnings = list(map(describe, verdict.warnings))
     return ShownVerdict(verdict.answer, verdict.meaning, verdict.seconds, warnings, witness)
 
 
-def _shown_witness(witness: CheckedWitness, document: Document) -> ShownWitness:
-    query, hull, listings, winner = witness.query, plain_hull(witness.query), [], None
-    for tensor in query.tensors:
-        values, names = witness.values[tensor.name].ravel(), element_names(tensor, query.generation)
-        title = f"{tensor.role} {tensor.name}"
-        if tensor.role is not Role.INPUT or hull is None:
-            listings.append(_listing(title, ["Variable", "Value"], names, values))
-            continue
-        lower, upper = (side[tensor.span] for side in hull)
-        if not (np.isfinite(upper - lower).all() and image_shape(witness.shapes[tensor.name])):
-            listings.append(_listing(title, ["Variable", "Lowest", "Value", "Highest"], names, lower, values, upper))
-            continue
-        image, centre = (each.reshape(witness.shapes[tensor.name]) for each in (values, (lower + upper) / 2))
-        listings.append(Listing(title, picture=_picture(partial(plot_witness, image, centre))))
-        if len(query.tensors) == 2:
-            winner = _winner(document, image, centre)
-    return ShownWitness(witness, listings, winner)
-
-
-def _winner(document: Document, image: Array, centre: Array) -> str | None:
-    scores, usual = (document.design.model.predict(each).ravel() for each in (image, centre))
-    if len(scores) < 2:
-        return None
-    return f"Class {scores.argmax()} won. At the centre of the region, class {usual.argmax()} does."
+def _shown_witness(witness: CheckedWitness) -> ShownWitness:
+    listings = []
+    for placed in witness.inputs():
+        title, names = f"Input {placed.tensor.name}", witness.names(placed.tensor)
+        if placed.images():
+            listings = [Listing("Witness", picture=_picture(partial(plot_counterexample, witness)))]
+            break
+        columns = (each.ravel() for each in (placed.lower, placed.values, placed.upper))
+        listings.append(_listing(title, ["Variable", "Lowest", "Value", "Highest"], names, *columns))
+    for tensor in witness.query.tensors:
+        if tensor.role is not Role.INPUT:
+            title, values = f"{tensor.role} {tensor.name}", witness.values[tensor.name].ravel()
+            listings.append(_listing(title, ["Variable", "Value"], witness.names(tensor), values))
+    return ShownWitness(witness, listings, [sentence(str(ranking)) for ranking in witness.rankings])
 
 
 def certify_document(document: Document, seconds: float, report: Report) -> Contents:
@@ -129,7 +114,7 @@ def certify_document(document: Document, seconds: float, report: Report) -> Cont
         return Contents((path.read_bytes(),))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ShownSet:
     """`names` are the variables that can be an axis, and `dimensions` counts all of them."""
 
@@ -175,7 +160,7 @@ class TrainingRequest:
     budget: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ShownTraining:
     """`verdict` is on the property as it was when training began, and `plain` the score before that came in."""
 
@@ -222,5 +207,5 @@ def train_document(document: Document, request: TrainingRequest, report: Report)
         remarks,
         _picture(lambda stream: plot_losses(done.losses, stream)),
         next(iter(done.verdicts.values()), None),
-        done.plain and done.plain.score,
+        None if done.plain is None else done.plain.score,
     )

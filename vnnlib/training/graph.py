@@ -143,7 +143,7 @@ def _function(call: GraphCall) -> Callable[..., Any]:
         return _convolution(call)
     if kind in ("Add", "Sub", "MatMul"):
         return {"Add": operator.add, "Sub": operator.sub, "MatMul": torch.matmul}[kind]
-    return nn.Sequential(*LAYERS[kind](call))
+    return nn.Sequential(*LAYERS[kind](call) or ())
 
 
 def _gemm(call: GraphCall) -> Callable[..., Any]:

@@ -1,7 +1,6 @@
 """Training on, against counterexamples, until the verifier proves the properties."""
 
 import itertools
-import math
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +15,7 @@ from vnnkit.query.tree import Role
 from vnnkit.training.fit import Progress
 from vnnkit.training.learner import Learner
 from vnnkit.verifier.verdict import Sat
-from vnnkit.verifier.verify import compile_search, verify
+from vnnkit.verifier.verify import verify
 
 _STEPS, _BATCH, _KEPT = 150, 256, 256
 _SAMPLED_CELLS, _CLIMBS = 12_000, 8
@@ -95,8 +94,6 @@ def violations(query: Query) -> list[Alternative]:
 
 def prove(learner: Learner, queries: Mapping[str, Query], seconds: float, progress: Progress) -> dict[str, str]:
     """The verdicts on the network as it is left: all `unsat`, unless time ran out."""
-    if math.prod(learner.shape) <= 16:
-        compile_search(lambda message: progress(0, len(queries), message))
     with torch.no_grad():
         spread = learner.spread()
     threats = {name: [_Threat(each, learner, spread) for each in violations(query)] for name, query in queries.items()}

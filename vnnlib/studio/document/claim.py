@@ -61,14 +61,15 @@ class Claim:
         return "" if row is None else format_number(side * row.limit)
 
     def with_bounds(self, elements: Sequence[Element], side: int, value: Fraction | None) -> Claim:
-        """The elements are all inputs or all outputs. None lifts their bounds; a strict bound stays strict."""
-        name = "assumed" if elements[0].letter == "X" else "ensured"
+        """None lifts these bounds. A strict bound stays strict."""
         changed = {((element, Fraction(side)),) for element in elements}
-        rows = [row for row in getattr(self, name) if row.terms not in changed]
-        for element in elements if value is not None else ():
-            old = self.bound(element, side)
-            rows.append(Inequality(((element, Fraction(side)),), side * value, old is not None and old.strict))
-        return replace(self, **{name: tuple(rows)})
+        rows = [row for row in (*self.assumed, *self.ensured) if row.terms not in changed]
+        if value is not None:
+            for element in elements:
+                is_strict = self.relation(element, side) == "<"
+                rows.append(Inequality(((element, Fraction(side)),), side * value, is_strict))
+        assumed, ensured = (row for row in rows if not row.has_output), (row for row in rows if row.has_output)
+        return replace(self, assumed=tuple(assumed), ensured=tuple(ensured))
 
     def with_conditions(self, rows: Sequence[Inequality], on_outputs: bool) -> Claim:
         if any(row.has_output != on_outputs for row in rows):
@@ -139,7 +140,8 @@ class Claim:
 
 def _operands(formulas: Iterable[Formula], connective: type[And] | type[Or]) -> list[Formula]:
     """The formulas, with every table and every outer `connective` opened."""
-    found, stack, seen = [], list(formulas)[::-1], set()
+    found: list[Formula] = []
+    stack, seen = list(formulas)[::-1], set()
     while stack:
         if (formula := stack.pop()) in seen:
             continue

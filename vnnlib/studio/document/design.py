@@ -7,7 +7,6 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +14,14 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from vnnkit import spec
-from vnnkit.diagnostics import VnnkitError, error
+from vnnkit.diagnostics import error
 from vnnkit.model.constants import with_constants_stored
-from vnnkit.model.load import all_nodes
 from vnnkit.model.model import Array, Model, Port
 from vnnkit.studio.document import layers
-from vnnkit.studio.document.shapes import inferred_results, run_layers, static_shape
-from vnnkit.studio.document.weights import Shape, Weights, check_size, data_operand, needs
+from vnnkit.studio.document.assembly import Axes, Parts, axes_of, model_of, port_with, try_running
+from vnnkit.studio.document.shapes import inferred_results, static_shape
+from vnnkit.studio.document.weights import Shape, check_size, data_operand, needs
 
-Axes = tuple[int | str, ...]
 OWN_WEIGHTS = ""
 
 
@@ -35,19 +33,9 @@ class TrainedLayer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """A layer goes by the name of its first result.
+class Design(Parts):
+    """A layer goes by the name of its first result. Its trained weights return whenever they fit again."""
 
-    `frame` is the opened model without its nodes and weights: its names, declared shapes and metadata.
-    `trained` keeps each weight as it was opened or trained, and that value returns whenever it fits again.
-    """
-
-    frame: onnx.ModelProto
-    inputs: Mapping[str, onnx.ValueInfoProto]
-    outputs: tuple[str, ...]
-    nodes: tuple[onnx.NodeProto, ...] = ()
-    weights: Weights = field(default_factory=dict)
-    trained: Weights = field(default_factory=dict)
     trained_layers: Mapping[str, TrainedLayer] = field(default_factory=dict)
 
     @staticmethod
@@ -80,8 +68,6 @@ class Design:
             known |= inferred_results(node, known, weights, design.opset)
         return replace(design, trained_layers=trained_layers)
 
-    # What it is
-
     @property
     def opset(self) -> int:
         return Model(self.frame, "").opset
@@ -95,21 +81,21 @@ class Design:
 
     def axes(self, name: str) -> Axes:
         """Of an input. An axis of any size has a name."""
-        return _axes(self.inputs[name])
+        return axes_of(self.inputs[name])
 
     @property
     def shapes(self) -> dict[str, Shape]:
         """Of each tensor up to the first faults, with 1 for an axis of any size."""
-        return _trial(self).shapes
+        return try_running(self).shapes
 
     @property
     def examples(self) -> dict[str, Array]:
-        return _trial(self).examples
+        return try_running(self).examples
 
     @property
     def faults(self) -> dict[str, str]:
         """By layer: why it does not run."""
-        return _trial(self).faults
+        return try_running(self).faults
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -147,7 +133,7 @@ class Design:
             raise error("bad-model", "the network has no layer yet")
         for name, fault in self.faults.items():
             raise error("bad-model", f"mend {self.labels[name]} first. {fault}")
-        return _declared_model(self)
+        return model_of(self)
 
     def node(self, name: str) -> onnx.NodeProto:
         if (found := next((node for node in self.nodes if node.output[0] == name), None)) is None:
@@ -180,12 +166,10 @@ class Design:
         taken = {name.partition(".")[0] for name in names}
         return next(name for number in itertools.count(1) if (name := f"{stem}{number}") not in taken)
 
-    # Edits
-
     def with_input_axes(self, name: str, axes: Axes) -> Design:
         check_size([size for size in axes if isinstance(size, int)])
         [opened] = [value for value in self.frame.graph.input if value.name == name]
-        port = opened if _axes(opened) == axes else _port(name, Port.of(opened).element_type, axes)
+        port = opened if axes_of(opened) == axes else port_with(name, Port.of(opened).element_type, axes)
         return replace(self, inputs={**self.inputs, name: port})._fitted()
 
     def added(self, kind: str, after: str) -> tuple[Design, str]:
@@ -201,7 +185,7 @@ class Design:
 
     def without(self, name: str) -> Design:
         """Whatever used the layer takes its input instead."""
-        node, uses = self.node(name), self._uses()
+        node, uses = self.node(name), self.uses()
         source = data_operand(node, self.weights)
         if not source or any(uses[result] for result in node.output[1:]):
             raise error("bad-argument", "nothing could take this layer's place")
@@ -220,11 +204,9 @@ class Design:
                 raise error("bad-argument", "mend the marked layer before this one first")
             return self._fitted({name: value})
         if key == layers.OPERAND.get(node.op_type) and len(node.input) > 1:
-            design = self._unshared(name, 1)
-            operand = design.node(name).input[1]
-            values = np.array(value, numpy_helper.to_array(design.weights[operand]).dtype)
-            weights = {**design.weights, operand: numpy_helper.from_array(values, operand)}
-            return replace(design, weights=weights)._fitted()
+            operand = self._name_for_new(node.input[1])
+            values = np.array(value, helper.tensor_dtype_to_np_dtype(self.weights[node.input[1]].data_type))
+            return self._with_weight(name, 1, operand, numpy_helper.from_array(values, operand))._fitted()
         return self._with_node(layers.with_attribute(node, key, value))._fitted()
 
     def with_partner(self, name: str, partner: str) -> Design:
@@ -252,26 +234,25 @@ class Design:
         nodes = (layers.with_operands(node, renamed(node.input)) if old in node.input else node for node in self.nodes)
         return replace(self, nodes=tuple(nodes), outputs=tuple(dict.fromkeys(renamed(self.outputs))))
 
-    def _uses(self) -> Counter[str]:
-        graph = onnx.GraphProto(node=self.nodes)
-        return Counter([*self.outputs, *(name for node in all_nodes(graph) for name in node.input if name)])
-
-    def _unshared(self, name: str, place: int) -> Design:
-        """With a copy of this operand for the layer alone, if others use it too."""
+    def _with_weight(self, name: str, place: int, operand: str, value: TensorProto) -> Design:
         operands = list(self.node(name).input)
-        if self._uses()[shared := operands[place]] == 1:
-            return self
-        operands[place] = own = self.unused_name("weights")
-        weights, trained = dict(self.weights), dict(self.trained)
-        weights[own] = _renamed(weights[shared], own)
-        if shared in trained:
-            trained[own] = weights[own] if weights[shared] is trained[shared] else _renamed(trained[shared], own)
+        operands[place] = operand
         node = layers.with_operands(self.node(name), operands)
-        return replace(self._with_node(node), weights=weights, trained=trained)
+        return replace(self._with_node(node), weights={**self.weights, operand: value})
+
+    def _name_for_new(self, operand: str) -> str:
+        """For another value of a layer's operand. A weight that layers share, or did, is never replaced."""
+        opened = sum(list(layer.node.input).count(operand) for layer in self.trained_layers.values())
+        return self.unused_name("weights") if max(opened, self.uses()[operand]) > 1 else operand
+
+    def _trained_operand(self, node: onnx.NodeProto, place: int) -> TensorProto | None:
+        opened = self.trained_layers.get(node.output[0])
+        operands = opened.node.input if opened is not None else node.input
+        return self.trained.get(operands[place]) if place < len(operands) else None
 
     def _input_types(self) -> dict[str, onnx.ValueInfoProto]:
         ports = map(Port.of, self.inputs.values())
-        return {port.name: _port(port.name, port.element_type, port.least_shape) for port in ports}
+        return {port.name: port_with(port.name, port.element_type, port.least_shape) for port in ports}
 
     def _fitted(self, widths: Mapping[str, int] | None = None) -> Design:
         """With weights that fit each layer's input: the trained ones, else the present ones, else new ones."""
@@ -286,110 +267,22 @@ class Design:
     def _layer_fitted(self, node: onnx.NodeProto, entering: Shape, width: int | None) -> Design:
         design, name = self, node.output[0]
         wanted = needs(node, entering, self.weights, width)
-        opened = self.trained_layers.get(name)
-        # A layer that is as it was trained takes those weights, whatever broadcasting they rely on.
-        is_as_trained = opened is not None and opened.entering == entering
-        if node.op_type not in ("Add", "Sub"):
-            matrix = next((place for place, need in wanted.items() if need.fan_in), None)
-            trained = None if matrix is None else self.trained.get(node.input[matrix])
-            is_as_trained = matrix is not None and trained is not None and wanted[matrix].is_met_by(trained)
+        trained = {place: found for place in wanted if (found := self._trained_operand(node, place)) is not None}
+        # A layer that is as it was trained takes all those weights, whatever broadcasting its bias relies on.
+        if not any(need.fan_in for need in wanted.values()):
+            is_as_trained = name in self.trained_layers and self.trained_layers[name].entering == entering
+        else:
+            is_as_trained = any(wanted[place].fan_in and wanted[place].is_met_by(trained[place]) for place in trained)
         for place, need in wanted.items():
-            present, trained = self.weights[node.input[place]], self.trained.get(node.input[place])
-            takes_trained = trained is not None and (is_as_trained or need.is_met_by(trained))
-            if present is trained if takes_trained else need.is_met_by(present):
-                continue
-            design = design._unshared(name, place)
-            operand = design.node(name).input[place]
-            value = design.trained[operand] if takes_trained else need.fresh(operand, present.data_type)
-            design = replace(design, weights={**design.weights, operand: value})
+            present = self.weights[node.input[place]]
+            if place in trained and (is_as_trained or need.is_met_by(trained[place])):
+                if present is not trained[place]:
+                    design = design._with_weight(name, place, trained[place].name, trained[place])
+            elif not need.is_met_by(present):
+                operand = design._name_for_new(node.input[place])
+                design = design._with_weight(name, place, operand, need.fresh(operand, present.data_type))
         return design
 
 
 def _is_float(element_type: int) -> bool:
     return element_type in (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
-
-
-def _renamed(tensor: TensorProto, name: str) -> TensorProto:
-    return numpy_helper.from_array(numpy_helper.to_array(tensor), name)
-
-
-def _axes(value: onnx.ValueInfoProto) -> Axes:
-    dims = value.type.tensor_type.shape.dim
-    return tuple(axis.dim_value if axis.dim_value > 0 else axis.dim_param or "?" for axis in dims)
-
-
-def _port(name: str, element_type: int, axes: Axes) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, element_type, [None if size == "?" else size for size in axes])
-
-
-class _Trial(NamedTuple):
-    """What comes of running a design on zeros."""
-
-    examples: dict[str, Array]
-    shapes: dict[str, Shape]
-    faults: dict[str, str]
-
-
-# Only the latest few are kept: the history holds many designs, and each of these holds all its weights again.
-@lru_cache(maxsize=2)
-def _trial(design: Design) -> _Trial:
-    model = Model(_assembled(design, [onnx.ValueInfoProto(name=name) for name in design.outputs], []), "the network")
-    feeds = {port.name: np.zeros(port.least_shape, port.dtype) for port in model.inputs}
-    try:
-        examples, faults = model.trace(feeds) if design.nodes else feeds, dict[str, str]()
-        is_healthy = all(examples[name].size for name in design.outputs if name in examples)
-    except VnnkitError:
-        is_healthy = False
-    if not is_healthy:
-        examples, faults = run_layers(model, feeds)
-        stuck = [node.output[0] for node in design.nodes if node.output[0] not in examples]
-        faults = faults or {(stuck or [design.nodes[-1].output[0]])[0]: "The network does not run from here on."}
-    return _Trial(examples, {name: tuple(value.shape) for name, value in examples.items()}, faults)
-
-
-@lru_cache(maxsize=2)
-def _declared_model(design: Design) -> Model:
-    """What the opened file declared stays wherever it is still true."""
-
-    def is_true(value: onnx.ValueInfoProto) -> bool:
-        declared, shape = Port.of(value).shape, design.shapes.get(value.name)
-        if declared is None or shape is None:
-            return shape is not None
-        return len(declared) == len(shape) and all(a in (None, b) for a, b in zip(declared, shape, strict=True))
-
-    graph = design.frame.graph
-    batch = next(iter(map(design.axes, design.inputs)))[:1]
-    # A batch axis that was fixed is declared so for the results too, and one that was freed is not.
-    keeps_batch = batch == next(_axes(value) for value in graph.input if value.name in design.inputs)[:1]
-    declared = {value.name: value for value in graph.output if keeps_batch and is_true(value)}
-    outputs = []
-    for name in design.outputs:
-        example = design.examples[name]
-        is_batched = example.shape[:1] == (1,) and any(isinstance(size, str) for size in batch)
-        axes = (*batch, *example.shape[1:]) if is_batched else example.shape
-        outputs.append(declared.get(name, _port(name, helper.np_dtype_to_tensor_dtype(example.dtype), axes)))
-    inner = [value for value in graph.value_info if keeps_batch and is_true(value)]
-    return Model(_assembled(design, outputs, inner), "the network")
-
-
-def _assembled(design: Design, outputs: list[onnx.ValueInfoProto], inner: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
-    proto, uses = onnx.ModelProto(), design._uses()
-    proto.CopyFrom(design.frame)
-    graph = proto.graph
-    weights = {name: tensor for name, tensor in design.weights.items() if uses[name]}
-    # Old exporters list weights among the inputs. A changed weight is only stored, which needs IR version 4.
-    listed = [
-        design.inputs.get(value.name, value)
-        for value in design.frame.graph.input
-        if value.name in design.inputs
-        or (value.name in weights and weights[value.name] is design.trained.get(value.name))
-    ]
-    if weights.keys() - {value.name for value in listed}:
-        proto.ir_version = max(proto.ir_version, 4)
-    del graph.input[:], graph.output[:], graph.value_info[:]
-    graph.input.extend(listed)
-    graph.output.extend(outputs)
-    graph.value_info.extend(inner)
-    graph.node.extend(design.nodes)
-    graph.initializer.extend(weights.values())
-    return proto

@@ -62,10 +62,15 @@ class Document:
         return self.has_property and _bind(self.text, self.design).fits
 
     @property
+    def has_errors(self) -> bool:
+        """Whether the property's text cannot be read."""
+        return self.has_property and _read(self.text)[0] is None
+
+    @property
     def is_leftover(self) -> bool:
         """Whether the property is sound in itself, but made for another network."""
         runs = bool(self.design.nodes) and not self.design.faults
-        return runs and self.has_property and _read(self.text)[0] is not None and not self.fits
+        return runs and self.has_property and not self.has_errors and not self.fits
 
     @property
     def query(self) -> Query:
@@ -80,7 +85,7 @@ class Document:
         """None where the text has errors, or says more than a claim can."""
         if self.has_property:
             query = _bind(self.text, self.design).query
-            return query and _claim(query)
+            return None if query is None else _claim(query)
         design = self.design
         has_one_of_each = len(design.inputs) == len(design.outputs) == 1
         return Claim(*design.sizes) if has_one_of_each and design.sizes[1] else None
@@ -108,8 +113,6 @@ class Document:
             raise error("count-mismatch", f"the property does not fit this network: {errors(self.findings)[0].message}")
         if any(finding.code == "empty-region" for finding in self.findings):
             raise error("empty", "no input meets the property's conditions. Mend them under Property")
-
-    # Edits
 
     def with_design(self, design: Design) -> Document:
         """After an edit of its layers. A property from the page's fields follows until it speaks of outputs."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from vnnkit.diagnostics import error
 from vnnkit.studio.document import layers
+from vnnkit.studio.document.assembly import Axes
 from vnnkit.studio.document.claim import LOWER
 from vnnkit.studio.document.conditions import Element, parse_conditions, parse_constant
-from vnnkit.studio.document.design import Axes
 from vnnkit.studio.document.document import Document, FieldKey
 
 ASSUMED, ENSURED = "For inputs in the box with", "It must hold that"

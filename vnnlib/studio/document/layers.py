@@ -97,6 +97,7 @@ def format_setting(value: Any) -> str:
 def parse_setting(key: str, text: str, like: Any) -> Any:
     """A value of the same kind as `like`."""
     least = _LEAST.get(key, -_LARGEST)
+    kind: type
     if isinstance(like, float):
         wanted, kind = "a number, with a point for decimals", float
     else:

@@ -9,7 +9,7 @@ from vnnkit.converters.repair.outputs import cut_at
 from vnnkit.converters.rewrite.rules import RULES
 from vnnkit.converters.source import port_for
 from vnnkit.model.walk import varying
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import Design, TrainedLayer
 from vnnkit.studio.document.layers import with_operands
 
 
@@ -41,7 +41,7 @@ def rewritten_whole(design: Design) -> Design:
 def rewritten_layer(design: Design, name: str) -> Design:
     """One layer, as table operators or, if it does not depend on the inputs, as a weight."""
     node, moving, examples = design.node(name), varying(design.model), design.examples
-    nodes = []
+    nodes, trained_layers = [], dict(design.trained_layers)
     if name not in moving:
         weights = {result: numpy_helper.from_array(examples[result], result) for result in node.output}
     else:
@@ -58,8 +58,10 @@ def rewritten_layer(design: Design, name: str) -> Design:
         for each in part.nodes:
             nodes.append(new := with_operands(each, [names[operand] for operand in each.input]))
             new.name, new.output[:] = f"{prefix}.{each.name}", [names[result] for result in each.output]
+            trained_layers[new.output[0]] = TrainedLayer(new, part.trained_layers[each.output[0]].entering)
         arrays = {names[key]: numpy_helper.to_array(tensor) for key, tensor in part.weights.items()}
         weights = {key: numpy_helper.from_array(array, key) for key, array in arrays.items()}
     spliced = tuple(new for each in design.nodes for new in (nodes if each is node else [each]))
     trained = design.trained if name in design.untrained else {**design.trained, **weights}
-    return replace(design, nodes=spliced, weights={**design.weights, **weights}, trained=trained)
+    weights = {**design.weights, **weights}
+    return replace(design, nodes=spliced, weights=weights, trained=trained, trained_layers=trained_layers)

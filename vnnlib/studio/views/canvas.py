@@ -109,12 +109,17 @@ def _property_boxes(document: Document, first: Box, last: Box) -> Iterator[Box]:
     """Beside the first input and the first output, unless they would then overlap."""
     claim, top = document.claim, 0
     summaries = claim.summaries() if claim else (["what the text says"], ["what the text says"])
+    if document.is_leftover:
+        badge, looks = "⚠ for another network", "property faulty"
+    elif document.has_errors:
+        badge, looks = "⚠ has errors", "property faulty"
+    else:
+        badge, looks = "", "property"
     for title, lines, end in zip(("For inputs with", "It must hold that"), summaries, (first, last), strict=True):
         if len(lines) > _MOST_LINES:
             lines = [*lines[: _MOST_LINES - 1], f"and {len(lines) - _MOST_LINES + 1:,} more"]
         lines = lines or ["(nothing yet)"]
         top, height = max(top, end.y), _HEIGHT + _LINE * (len(lines) - 1)
-        badge, looks = ("⚠ for another network", "property faulty") if document.is_leftover else ("", "property")
         left = -_PROPERTY_WIDTH - 44
         yield Box(title, title, title, lines, "#047857", left, top, _PROPERTY_WIDTH, height, badge=badge, looks=looks)
         top += height + _LINE

@@ -8,9 +8,9 @@ from vnnkit import spec
 from vnnkit.diagnostics import plural
 from vnnkit.studio.document.design import OWN_WEIGHTS, Design
 from vnnkit.studio.document.fields import setting_field, shape_field
+from vnnkit.studio.document.layers import OPERAND
 from vnnkit.studio.document.rewriting import can_rewrite, ending_at
 from vnnkit.studio.document.shapes import format_shape
-from vnnkit.studio.session import JobKind
 from vnnkit.studio.views.canvas import COLOURS
 from vnnkit.studio.views.widgets import View, banner, heading, note, row
 
@@ -41,7 +41,6 @@ def build_layer_panel(view: View) -> None:
             _draw_layer(view, tab.selected)
 
     view.follow(fields, draw)
-    view.result(JobKind.REWRITE)
 
 
 def _draw_network(view: View) -> None:
@@ -111,5 +110,6 @@ def _draw_layer_state(view: View, name: str) -> None:
     if name in design.untrained:
         kept = " Its trained ones return when they fit again." if design.trained.keys() & set(node.input) else ""
         banner(f"This layer is untrained: it has new weights.{kept}", "warning")
-    if weights := [format_shape(design.weights[each].dims) for each in node.input if each in design.weights]:
+    weights = [format_shape(design.weights[each].dims) for each in node.input if each in design.weights]
+    if weights and node.op_type not in OPERAND:
         note(f"Weights: {', '.join(weights)}.")

@@ -81,8 +81,16 @@ def _build_bar(view: View, commands: dict[str, Callable[[], object]]) -> None:
 
 
 def _build_panels(view: View) -> None:
+    def draw_late() -> None:
+        for late in session.late:
+            _draw_late(view, late)
+
+    def draw_jobs() -> None:
+        for job in session.jobs.values():
+            _draw_job(view, job)
+
     tab, session = view.tab, view.tab.session
-    with ui.tabs(value=tab.panel).props("no-caps dense active-color=primary align=justify").classes("w-full") as tabs:
+    with ui.tabs().props("no-caps dense active-color=primary align=justify").classes("w-full") as tabs:
         for name in _PANELS:
             ui.tab(name)
     tabs.on_value_change(lambda event: setattr(tab, "panel", event.value))
@@ -92,8 +100,9 @@ def _build_panels(view: View) -> None:
     # These lie below the panel, so that nothing moves under the pointer when one appears.
     with ui.column().classes("status"):
         view.follow(lambda: tab.document.refusals, lambda: _draw_refusals(view))
-        view.follow(lambda: list(session.late), lambda: [_draw_late(view, each) for each in session.late])
-        view.follow(lambda: list(session.jobs.values()), lambda: [_draw_job(view, j) for j in session.jobs.values()])
+        view.follow(lambda: dict(session.failures), lambda: _draw_failures(view))
+        view.follow(lambda: list(session.late), draw_late)
+        view.follow(lambda: list(session.jobs.values()), draw_jobs)
         view.follow(lambda: tab.problem, lambda: tab.problem and _notice(tab.problem, "error"))
 
 
@@ -109,6 +118,13 @@ def _draw_refusals(view: View) -> None:
         with _notice(f"In {document.describe(key)}: {refusal.reason}", "error"):
             discard = partial(Document.with_refusal, key=key, refusal=None)
             view.button("Discard", partial(view.tab.edit, discard), quiet=True).props("dense no-wrap")
+
+
+def _draw_failures(view: View) -> None:
+    failures = view.tab.session.failures
+    for kind, reason in failures.items():
+        with _notice(f"{kind} failed. {reason}", "error"):
+            view.button("Dismiss", partial(failures.pop, kind, None), quiet=True).props("dense no-wrap")
 
 
 def _draw_late(view: View, late: LateResult) -> None:

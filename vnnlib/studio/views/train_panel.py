@@ -43,7 +43,7 @@ def _draw_training(done: ShownTraining) -> None:
         ui.label(title)
         note(" ".join([*done.remarks, "" if done.is_unchanged else "Undo brings back the old weights."]))
     if done.verdict == "unsat":
-        banner(f"The property is proved. Without it, the test gave {done.plain}.", "good")
+        banner(f"The property is proved. Before it came in, the test gave {done.plain}.", "good")
     elif done.verdict is not None:
         banner(f"The property is not proved: it is {'violated' if done.verdict == 'sat' else 'undecided'}.", "open")
     picture(done.picture, "Losses")

@@ -41,8 +41,8 @@ def _draw_verdict(view: View, verdict: ShownVerdict) -> None:
                 text, kind = _EVIDENCE[verdict.answer]
                 view.button(text, partial(show_save_dialog, view, kind)).props("flat dense", remove="unelevated")
         ui.label(words)
-        if verdict.witness is not None and verdict.witness.winner is not None:
-            ui.label(verdict.witness.winner)
+        for ranking in verdict.witness.rankings if verdict.witness else ():
+            ui.label(ranking)
         note(f"{verdict.answer}, after {verdict.seconds:.2f} s" + ("" if verdict.witness else f": {verdict.meaning}"))
     for warning in verdict.warnings:
         banner(warning, "warning")

@@ -13,7 +13,6 @@ from vnnkit.studio.document.fields import DocumentField
 from vnnkit.studio.session import JobKind
 from vnnkit.studio.tab import Tab
 from vnnkit.studio.tasks import Listing
-from vnnkit.studio.workers import Failure
 
 
 @dataclass
@@ -124,8 +123,13 @@ class View:
         if options:
             return self.choice(label, options, read, lambda text: session.set(label, text)).classes("setting")
         made = ui.input(label, value=read(), placeholder=hint, on_change=lambda event: session.set(label, event.value))
-        self.watch(read, lambda: made.set_value(read()))
-        return made.props("dense outlined stack-label").classes("setting")
+
+        def update() -> None:
+            made.value = read()
+            made.props["error"] = not self.tab.form.accepts(label)
+
+        self.watch(read, update)
+        return made.props("dense outlined stack-label hide-bottom-space no-error-icon").classes("setting")
 
     def file_setting(self, label: str, hint: str = "") -> None:
         with row():
@@ -147,19 +151,15 @@ class View:
         opener = ui.button(label, icon="folder_open").props("outline no-caps no-wrap")
         return opener.on("click", js_handler=f"() => getHtmlElement({upload.id}).querySelector('input').click()")
 
-    def result(self, kind: JobKind, draw: Callable[[Any], None] = lambda _: None) -> None:
+    def result(self, kind: JobKind, draw: Callable[[Any], None]) -> None:
         """What this kind of job gave on the revision that is shown."""
         session = self.tab.session
 
         def draw_any() -> None:
-            if isinstance(result := session.result(kind), Failure):
-                banner(result.reason, "error")
-            elif result is not None:
+            if (result := session.result(kind)) is not None:
                 draw(result)
 
-        self.follow(
-            lambda: (session.document.revision if session.result(kind) else 0, id(session.result(kind))), draw_any
-        )
+        self.follow(lambda: session.result(kind), draw_any)
 
 
 def row() -> Any:
