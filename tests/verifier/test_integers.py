@@ -99,6 +99,13 @@ def test_an_input_that_the_query_uses_otherwise_is_not_lost_in_a_cell(limit):
     assert answer(proto, limit, "(<= Y_0 0.5)", box=(0, 1)) == "sat"
 
 
+@pytest.mark.parametrize("name", ["floor", "ceil", "round", "cast"])
+def test_a_tie_in_a_cell_is_settled_exactly(name):
+    proto = model(f"{ROUNDINGS[name]} Y = MatMul(R, W)", (1, 2), {"W": [[0.25], [0.5]]})
+    assert answer(proto, "(>= Y_0 1.5)", box=(0, 2)) == "sat"
+    assert answer(proto, "(> Y_0 1.5)", box=(0, 2)) == "unsat"
+
+
 def test_cells_combine_with_inputs_that_vary_freely():
     proto = model("A, B = Split(X) F = Floor(A) S = Sin(F) Y = Mul(S, B)", (2,))
     assert answer(proto, "(>= Y_0 8.9)", box=(0, 9)) == "sat"
