@@ -78,7 +78,7 @@ def _outline(data: object) -> Html:
     """Long lists are cut short."""
     if not isinstance(data, Mapping | list | tuple):
         return Html(text(data))
-    shown = list(islice(data.items() if isinstance(data, Mapping) else data, _MOST_SHOWN))
+    shown: list[Any] = list(islice(data.items() if isinstance(data, Mapping) else data, _MOST_SHOWN))
     more = f" … and {len(data) - len(shown):,} more" if len(data) > len(shown) else ""
     if isinstance(data, Mapping):
         left = 'style="text-align:left;vertical-align:top"'
