@@ -195,7 +195,7 @@ def recurrent(kind, settings="", directions=1, operands="W, R, B", results="S, H
 
 
 BEYOND |= {
-    **{name.lower(): (f"Y = {name}(X)", ROW, {}, 18) for name in ("Atan", "Sinh", "Cosh", "Softsign", "Mish")},
+    **{name.lower(): (f"Y = {name}(X)", ROW, {}, 18) for name in ("Atan", "Asinh", "Sinh", "Cosh", "Softsign", "Mish")},
     "tan": ("T = Tanh(X) Y = Tan(T)", ROW, {}),
     "thresholdedrelu": ("Y = ThresholdedRelu<alpha=0.3>(X)", ROW, {}),
     "xor": ("A = Less(X, C) B = Less(X, D) E = Xor(A, B) Y = Cast<to=1>(E)", ROW, {"C": normal(6), "D": normal(6)}),

@@ -383,7 +383,7 @@ STEPS = {
     **{kind: binary(kind, most=3) for kind in ("Max", "Min", "Sum")},
     **{kind: reduction(kind) for kind in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")},
     **{kind: reduction(kind) for kind in ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")},
-    **{kind: plain(kind) for kind in ("Atan", "Cosh", "Sinh", "Tan", "Mish", "Softsign")},
+    **{kind: plain(kind) for kind in ("Asinh", "Atan", "Cosh", "Sinh", "Tan", "Mish", "Softsign")},
     **{kind: _position(kind) for kind in ("ArgMax", "ArgMin")},
     **{kind: _recurrent(kind, gates) for kind, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))},
     **{kind: _normalisation(kind) for kind in ("GroupNormalization", "InstanceNormalization")},

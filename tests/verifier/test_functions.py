@@ -30,6 +30,7 @@ EXACT = {
     activations.SOFTSIGN: lambda z: z / (1 + abs(z)),
     activations.ARCTAN: mpmath.atan,
     activations.SINH: mpmath.sinh,
+    activations.ASINH: mpmath.asinh,
     activations.COSH: mpmath.cosh,
 }
 
@@ -86,7 +87,7 @@ def typed_bounds(proto, point):
         return build.bounds(output.reshape([-1]))
 
 
-KERNELS = ["Sin", "Cos", "Erf", "Gelu", 'Gelu<approximate="tanh">', "Selu", "HardSwish", "Atan", "Softsign"]
+KERNELS = ["Sin", "Cos", "Erf", "Gelu", 'Gelu<approximate="tanh">', "Selu", "HardSwish", "Atan", "Asinh", "Softsign"]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])

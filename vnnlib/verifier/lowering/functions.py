@@ -55,6 +55,7 @@ def _selu(call: Call) -> View:
 
 
 OPERATORS: dict[str, Lower] = {
+    "Asinh": _approximate(activations.ASINH),
     "Atan": _approximate(activations.ARCTAN),
     "Ceil": _exact(activations.CEIL),
     "Cos": _approximate(activations.COS),

@@ -308,6 +308,9 @@ ARCTAN = Activation(
     (-1.5708, 1.5708),
 )
 SINH = Activation("Sinh", np.sinh, np.cosh, lambda slope, *_: _both_signs(np.arccosh(slope)))
+ASINH = Activation(
+    "Asinh", np.arcsinh, lambda z: 1 / np.hypot(1, z), lambda slope, *_: _both_signs(np.sqrt(slope**-2 - 1))
+)
 COSH = Activation("Cosh", np.cosh, np.sinh, lambda slope, *_: [np.arcsinh(slope)], (1, np.inf))
 
 
