@@ -5,16 +5,17 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import z3
-from exact_optimum import exact_maximum
 
 import vnnkit
+from exact_optimum import exact_maximum
 from support import mlp, model, random_layers, text_v1
 from vnnkit.instance import open_instance
 from vnnkit.verifier import candidates, exact, solve
 from vnnkit.verifier.bounds.reduction import reduce_graph
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Outlook, Proved, Refutation, combine
-from vnnkit.verifier.search import branching, neurons
+from vnnkit.verifier.search import branching, neurons, strategy
+from vnnkit.verifier.search.boxes import split_boxes
 from vnnkit.verifier.search.frontier import BUDGET_SPENT, Expansion, Frontier, branch_and_bound
 from vnnkit.verifier.search.kernels.driver import search_boxes
 from vnnkit.verifier.stars.enumeration import search_stars
@@ -29,6 +30,16 @@ def branch(problem, core, context):
     return branching.Branching(core, problem, context).search()
 
 
+def matrix_free(problem, core, context):
+    return combine(problem.cases, strategy._search_matrix_free(problem, context))
+
+
+def boxes(problem, core, context):
+    """It leaves a tie unfinished, and the strategy then goes on with a search of the core."""
+    result = split_boxes(problem, context)
+    return stars(problem, core, context) if result is BUDGET_SPENT else result
+
+
 MANY_INPUTS = {(branching, "FEW_INPUTS"): 0, (branching, "_SMALL_CORE"): 0}
 PATHS = {
     "stars": (stars, {}),
@@ -37,8 +48,11 @@ PATHS = {
     "branching on inputs": (branch, {}),
     "branching on a small core": (branch, {(branching, "FEW_INPUTS"): 0}),
     "branching on neurons": (branch, MANY_INPUTS),
+    "boxes in NumPy": (boxes, {}),
+    "matrix-free": (matrix_free, {(strategy, "_LARGEST_EASY_CORE"): 0}),
     "tightening first": (neurons.search_neurons, MANY_INPUTS | {(neurons, "_FIRST_ALLOWANCE"): 1.0}),
 }
+WITHOUT_TREES = ("boxes in NumPy", "matrix-free")
 
 
 @pytest.fixture(params=PATHS)
@@ -71,6 +85,7 @@ def test_each_path_meets_z3_a_few_roundings_from_the_maximum(sizes, seed):
         assert ("solutions exist over the reals" in verdict.meaning) == is_solvable
 
 
+@pytest.mark.parametrize("forced", [name for name in PATHS if name not in WITHOUT_TREES], indirect=True)
 @pytest.mark.usefixtures("forced")
 def test_a_recorded_tree_names_its_splits_and_has_no_open_leaf():
     sizes = (2, 8, 7, 1)

@@ -10,9 +10,9 @@ from fractions import Fraction
 import onnx
 import pytest
 import z3
-from exact_optimum import exact_maximum
 
 import vnnkit
+from exact_optimum import exact_maximum
 from support import mlp, random_layers, text_v1
 from vnnkit.query.analysis.smt import Smt
 from vnnkit.query.reading import syntax

@@ -8,9 +8,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from exact_optimum import exact_maximum
 
 import vnnkit
+from exact_optimum import exact_maximum
 from support import BENCHMARKS, DATA, codes, mlp, model, needs_data, random_layers, runtime, text_v1
 from vnnkit.verifier.bounds.core import Core
 from vnnkit.verifier.bounds.reduction import reduce_graph

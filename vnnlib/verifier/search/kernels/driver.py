@@ -17,6 +17,7 @@ from vnnkit.verifier.tree import CaseSplit, Tree
 
 # In units of a small part, which takes a few microseconds. The first calls are short, to give all threads work.
 _FIRST_BUDGET, _BUDGET = 100, 2000
+_CALLS_BEFORE_STARS, _MOST_STAR_NEURONS = 50, 24
 _MOST_BYTES = 500_000_000
 _JOURNAL = 100_000
 
@@ -52,11 +53,14 @@ def _search(
 
     def expand(taken: _OpenPart) -> Expansion[_OpenPart]:
         context.report(np.nan, len(frontier) + 1)
-        budget = min(_BUDGET, _FIRST_BUDGET * next(calls))
+        call, neurons = next(calls), taken.part.matrix.shape[1] - core.inputs
+        budget = min(_BUDGET, _FIRST_BUDGET * call)
+        # Halving a box never settles kinks that run close together. Stars do, but they leave no cuts for a certificate.
+        is_stalled = call > _CALLS_BEFORE_STARS and neurons <= _MOST_STAR_NEURONS and not notes_cuts
         log = np.empty((budget if records else 0, 4))
         journal = np.empty((_JOURNAL + ENTRIES_FOR_A_ROW * sum(core.matrix.shape) if notes_cuts else 0, 3))
         stack, examined, fate, point, miss = explore(
-            *taken.part[:-1], core.inputs, as_stars, float(budget), log, journal
+            *taken.part[:-1], core.inputs, as_stars or is_stalled, float(budget), log, journal
         )
         if miss <= 0 and (offered := context.offer(core.with_fixed_inputs(point[:, None]))).is_final:
             return Expansion(results=[offered])
