@@ -176,3 +176,10 @@ def test_inputs_of_any_narrow_width_in_several_boxes(width):
     for shift, answer in [(-0.001, "sat"), (0.01, "unsat")]:
         conditions = [*narrow, boxes, "(<= X_1 1)", f"(>= Y_0 {highest + shift})"]
         assert decide(text_v1(20, 1, *conditions, box=(-1, 2)), mlp(layers)).answer == answer
+
+
+def test_box_splitting_turns_to_stars_when_it_stalls():
+    """Halving alone leaves thirteen neurons unstable here, in ever more boxes."""
+    unsafe = "(or (and (>= (- Y_0 Y_1) 2.089058503) (<= Y_2 -0.055607898)) (<= Y_1 -0.900292626))"
+    query = text_v1(3, 3, "(<= (+ X_0 X_1) 0.25)", unsafe)
+    assert decide(query, mlp(random_layers((3, 10, 10, 3), 61))).answer == "unsat"
