@@ -163,6 +163,8 @@ class Gather(Operator):
     def cropped(self, rows: Array) -> Crop:
         index, scale = self.index[rows], self.scale[rows]
         columns = distinct(index[scale != 0], self.columns)
+        if len(rows) == len(self.index) and len(columns) == self.columns:
+            return Crop(self, rows, columns)
         # An entry whose factor is zero may read any column that is kept.
         places = np.minimum(np.searchsorted(columns, index), len(columns) - 1)
         divisor = None if self.divisor is None else self.divisor[rows]

@@ -16,10 +16,12 @@ from vnnkit.verifier.network.operators import Gather
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.network.tiling import Tiling
 from vnnkit.verifier.problem import Deadline
-from vnnkit.verifier.threads import spread
+from vnnkit.verifier.threads import pieces, spread
 
 # Rounding is relative to the ranges, so those of stable neurons may be only this much larger than their values.
 _LOOSEST = 1e3
+# Arrays of about this size stay in the processor's cache.
+_BATCH_CELLS, _FEWEST_COLUMNS = 500_000, 48
 
 # Lower bounds on linear functions of the output of an enclosure, one for each column of the objective.
 Bounder = Callable[[Enclosure, Array], Array]
@@ -80,10 +82,13 @@ class BackwardNarrowing:
 
         def bound(tile: Array) -> None:
             part = enclosure.within(cone_of(enclosure.graph, node, tile))
+            widest = max(each.size for each in part.graph.nodes)
 
             def bound_sides(places: Array, sides: Array) -> None:
                 objective = np.eye(len(tile))[:, places] * (1 - 2 * sides)
-                least[sides, tile[places]] = np.fmax(least[sides, tile[places]], self._bounder(part, objective))
+                groups = pieces(len(places), max(_BATCH_CELLS // widest, _FEWEST_COLUMNS))
+                bounds = np.concatenate([self._bounder(part, objective[:, group]) for group in groups])
+                least[sides, tile[places]] = np.fmax(least[sides, tile[places]], bounds)
 
             every, first = np.arange(len(tile)), near[tile]
             if not can_skip[tile].any():
