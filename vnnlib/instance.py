@@ -25,6 +25,7 @@ from vnnkit.query.transform import redeclared, unsafe_region
 from vnnkit.query.tree import Compare, Network, Number, Role, Tensor, Variable
 
 T = TypeVar("T")
+_RANDOM_TRIALS, _FAR = 16, 1000.0
 Networks = NetworkLike | Mapping[str, NetworkLike]
 
 
@@ -183,6 +184,8 @@ class _Binder:
                 return model.run({self.links[t.name].name: self.examples[t.name] for t in inputs}, wanted)
             except VnnkitError as refusal:
                 refusals.append(refusal)
+                # This raises if onnxruntime refuses the model itself, at any input.
+                model.session()
         raise refusals[0]
 
     def _trial_points(self, zeros_first: bool) -> Iterator[Array]:
@@ -196,6 +199,9 @@ class _Binder:
                 yield np.clip(zeros + guess, lower, upper)
             for end in (lower, upper):
                 yield np.where(np.isfinite(end), end, 0)
+            random, low, high = np.random.default_rng(0), np.clip(-_FAR, lower, upper), np.clip(_FAR, lower, upper)
+            for _ in range(_RANDOM_TRIALS):
+                yield random.uniform(low, high)
         yield zeros
 
     def _example(self, tensor: Tensor, model: Model, point: Array) -> Array:
@@ -205,8 +211,9 @@ class _Binder:
         # In 1.0, only the model tells that a tensor is an input.
         if tensor.span.stop > len(point) or tensor.size != math.prod(link.shape):
             return np.zeros(link.shape, link.dtype)
+        values = point[tensor.span] if link.dtype.kind == "f" else point[tensor.span].round()
         with np.errstate(all="ignore"):
-            return point[tensor.span].astype(link.dtype).reshape(link.shape)
+            return values.astype(link.dtype).reshape(link.shape)
 
     def _by_position(self, network: Network, model: Model) -> Iterator[tuple[Tensor, str]]:
         declared = network.with_role(Role.INPUT)

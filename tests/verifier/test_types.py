@@ -8,7 +8,7 @@ import pytest
 
 import vnnkit
 from random_graphs import STEPS, Graph, InvalidGraphError, Tensor
-from support import ROOT, codes, model, text_v1
+from support import ROOT, codes, model, predict, text_v1
 from vnnkit.model.model import load_model
 
 VERDICTS = ROOT / "tests" / "data" / "verdicts"
@@ -78,6 +78,17 @@ def test_an_overflow_before_an_activation_leaves_its_range():
     network = model("P = Mul(X, C) Y = Relu(P)", (1,), {"C": 3.0})
     query = "(vnnlib-version <2.0>) (declare-network N (declare-input X float32 [1]) (declare-output Y float32 [1]))"
     assert vnnkit.verify(vnnkit.parse_query(f"{query} (assert (< Y[0] 0.0))"), network).answer == "unsat"
+
+
+def test_a_float16_constant_may_reach_its_reader_unrounded():
+    """The constant is 1 + 2^-9 + 2^-20, which float16 would round to 1 + 2^-9."""
+    network = model("K = Mul(C, C) Y = Add(X, K)", (1,), {"C": [1 + 2**-10]}, dtype=np.float16)
+    [output] = predict(network, [-1 - 2**-9]).tolist()
+    query = vnnkit.parse_query(
+        "(vnnlib-version <2.0>) (declare-network N (declare-input X float16 [1]) (declare-output Y float16 [1]))"
+        f"(assert (== X[0] {-1 - 2**-9})) (assert (== Y[0] {output:.20f}))"
+    )
+    assert vnnkit.verify(query, network, attack=False).answer == "sat"
 
 
 def runs_in(operator, dtype):

@@ -118,7 +118,7 @@ class NodeCall(Generic[V]):
         if self.node.op_type.startswith("Global"):
             return list(range(2, rank))
         axes = self.constant(1).ravel().tolist() if self.given(1) else self.attribute("axes")
-        if not axes:
+        if not axes or not rank:
             return [] if self.attribute("noop_with_empty_axes") else list(range(rank))
         return sorted({axis % rank for axis in axes})
 

@@ -45,12 +45,14 @@ def walk(
     wanted: Sequence[str],
     translate: Callable[[NodeCall[V]], V | Array | list[V | Array]],
     stand_in: Callable[[str, tuple[int, ...]], V],
+    unfolded: Container[str] = (),
 ) -> Walked[V]:
     """`examples` come from `model.trace`. An input that is not in `inputs` is a constant, with its example's value.
 
     `inputs` may also hold tensors that are already translated, and the walk stops there.
     `translate` gives the results of a node that has a varying operand, or raises `UnsupportedError`. Then
-    `stand_in(name, shape)` makes up those results, so that the walk can go on.
+    `stand_in(name, shape)` makes up those results, so that the walk can go on. A node whose first result is in
+    `unfolded` goes to `translate` even if it is constant.
     """
     given = [*model.initializers, *model.fed, *(port.name for port in model.inputs)]
     values: dict[str, V | Array] = {name: examples[name] for name in given if name in examples}
@@ -59,7 +61,7 @@ def walk(
     for node in needed_nodes(model, wanted, inputs):
         checkpoint()
         try:
-            results = _results(node, model, values, examples, translate)
+            results = _results(node, model, values, examples, translate, node.output[0] in unfolded)
         except UnsupportedError as fault:
             what = f"{node.op_type} with {fault}" if fault.args else node.op_type
             refusals.append(Refusal(node_label(node), what))
@@ -74,6 +76,7 @@ def _results(
     values: Mapping[str, V | Array],
     examples: Mapping[str, Array],
     translate: Callable[[NodeCall[V]], V | Array | list[V | Array]],
+    is_unfolded: bool,
 ) -> Sequence[V | Array]:
     if not is_pure(node):
         raise UnsupportedError
@@ -82,7 +85,7 @@ def _results(
     operands = [values[name] if name else None for name in node.input]
     is_constant = all(operand is None or isinstance(operand, np.ndarray) for operand in operands)
     # In training mode a Dropout is random, even on constants.
-    if is_constant and node.op_type != "Dropout":
+    if is_constant and not is_unfolded and node.op_type != "Dropout":
         return [examples.get(name, np.zeros(0)) for name in node.output]
     first_result = next(examples[name] for name in node.output if name)
     results = translate(NodeCall(node, model, operands, [examples.get(name) for name in node.input], first_result))

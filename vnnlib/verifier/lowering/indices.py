@@ -39,7 +39,8 @@ def _winners(call: Call, values: View, last: bool = False) -> View:
 
 
 def _position_of_extreme(call: Call) -> View:
-    values = moved(call.view(), call.attribute("axis"), -1)
+    # onnxruntime takes a scalar for a vector of one element.
+    values = moved(call.view().reshape(call.shape_of(0) or (1,)), call.attribute("axis"), -1)
     if call.node.op_type == "ArgMin":
         values = call.build.combine((-1, values))
     winners = _winners(call, values, last=bool(call.attribute("select_last_index")))

@@ -62,12 +62,13 @@ def walk_with_tables(
     lower: Callable[[NodeCall[View]], Value | list[Value]],
     build: Builder,
     supported: Container[str],
+    unfolded: Container[str],
 ) -> Walked[View]:
     """The walk over the model, after the tables of the parts that need one, earlier parts first."""
     nodes, known = needed_nodes(model, wanted), dict[str, Value](inputs)
 
     def walk_to(names: Sequence[str]) -> Walked[View]:
-        return walk(model, examples, known, names, lower, lambda _, shape: build.variable(np.zeros(shape)))
+        return walk(model, examples, known, names, lower, lambda _, shape: build.variable(np.zeros(shape)), unfolded)
 
     for part in _exact_parts(nodes, examples, varying(model)):
         if part.needs_table(supported) and not (before := walk_to(part.operands())).refusals:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from vnnkit.diagnostics import Finding, VnnkitError
 from vnnkit.model.model import Model
 from vnnkit.model.nodes import MOVES, RESHAPES, NodeCall, UnsupportedError
-from vnnkit.model.walk import Refusal
+from vnnkit.model.walk import Refusal, varying
 from vnnkit.verifier.lowering import (
     classical,
     composite,
@@ -65,7 +67,8 @@ def lower_network(
             return _lower_node(call, build, foldings, fusions)
         return shared.once(key_of(call), lambda: _lower_node(call, build, foldings, fusions))
 
-    walked = walk_with_tables(model, examples, inputs, wanted, lower, build, OPERATORS)
+    unfolded = _uncertain_constants(model, examples, build.typed)
+    walked = walk_with_tables(model, examples, inputs, wanted, lower, build, OPERATORS, unfolded)
     refusals = walked.refusals + [Refusal(name, "this output") for name in wanted if name not in walked.values]
     if refusals:
         raise VnnkitError(
@@ -75,6 +78,24 @@ def lower_network(
             )
         )
     return [walked.values[name] for name in wanted]
+
+
+def _uncertain_constants(model: Model, examples: Mapping[str, Array], typed: bool) -> set[str]:
+    """Constants that the model calculates in float16. onnxruntime may keep them in float32 unless it must show them.
+
+    So they are lowered with their rounding. Over the reals, those that become a layer's weights stay as shown.
+    """
+    nodes = model.proto.graph.node
+    halves = {name for node in nodes for name in node.output if name and examples[name].dtype == np.float16}
+    if not halves:
+        return set()
+    moving, weights = varying(model), set[str]()
+    for node in reversed(nodes) if not typed else ():
+        is_layer = node.output[0] in moving and node.op_type not in elementwise.OPERATORS
+        if is_layer or node.output[0] in weights:
+            weights.update(name for name in node.input if name not in moving)
+    calculating = OPERATORS.keys() - structure.OPERATORS.keys() - {"Cast", "CastLike"}
+    return {node.output[0] for node in nodes if node.op_type in calculating} & (halves - moving - weights)
 
 
 def _lower_node(call: NodeCall[View], build: Builder, foldings: Foldings, fusions: Fusions) -> list[Value]:
@@ -88,6 +109,8 @@ def _lower_node(call: NodeCall[View], build: Builder, foldings: Foldings, fusion
         if kind in (*MOVES, *RESHAPES, "OneHot") and any(isinstance(each, View) for each in call.operands[1:]):
             raise UnsupportedError("a shape that depends on the inputs")
         return [call.example]
+    if not any(isinstance(operand, View) for operand in call.operands) and kind != "Dropout":
+        call = replace(call, operands=[build.variable(call[0]), *call.operands[1:]])
     if kind not in _UNGUARDED:
         call = replace(call, operands=[build.guarded(x) if isinstance(x, View) else x for x in call.operands])
     call = Call(*call.parts(), build, foldings.of(call))
