@@ -178,7 +178,8 @@ def _local_response_normalisation(call: Call) -> View:
     windows = squares[:, np.clip(neighbours, 0, channels - 1)].transpose([0, 1, 3, 2])
     base = build.combine((1, build.total(windows, alpha * inside, size)), (1, np.array(bias)))
     # onnxruntime keeps a running sum along the channels, so the error of any of them may remain.
-    largest = abs(bias) + abs(alpha) * float(build.bounds(squares)[1].max())
+    # It also divides alpha by the size first, and that may underflow.
+    largest = abs(bias) + (abs(alpha) + float(np.finfo(np.float32).smallest_normal)) * build.largest(squares)
     base = call.disturbed(base, size + 4, (2 * channels + size + 4) * largest)
     if beta == 0:
         return call.disturbed(call.view(), ALLOWANCE)
