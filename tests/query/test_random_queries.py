@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import z3
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import vnnkit
@@ -95,6 +95,7 @@ damage = st.lists(
 
 @settings(max_examples=60)
 @given(runs, damage)
+@example(run=(["(<= X_0 X_0)"], True, 2), edits=[(0.0, 1, ")")])
 def test_the_fast_lexer_changes_nothing_even_in_damaged_text(run, edits):
     parts, disjunctive, generation = run
     text = text_v1(2, 2, *([f"(or {' '.join(parts * 40)})"] if disjunctive else parts * 40))

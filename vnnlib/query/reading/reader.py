@@ -160,7 +160,7 @@ class Reader(ABC):
                 operands.append(self._table(child.value, disjunctive=tree.children[1] == "or"))
             except NotPlain:
                 for each in self._slow.formulas(child.value.start, child.value.end):
-                    operands.append((yield each, scope))
+                    operands.append(None if each is None else (yield each, scope))
         known = [operand for operand in operands if operand is not None]
         return self.apply(tree, known) if len(known) == len(operands) else None
 

@@ -108,13 +108,13 @@ class Parser:
             if (tree := self._parse(tokens)) is not None:
                 yield tree
 
-    def formulas(self, start: int, end: int) -> Iterator[Syntax]:
-        """Parse a run of formulas word by word, each as the body of an assertion."""
+    def formulas(self, start: int, end: int) -> Iterator[Syntax | None]:
+        """Parse a run of formulas word by word, each as the body of an assertion. None stands for one with a fault."""
         keywords = self._language.keywords
         opening, head, closing = (Token(keywords[word], word, start) for word in ("(", "assert", ")"))
         for tokens in self._token_lists(start, end):
-            if (tree := self._parse([opening, head, *tokens, closing])) is not None:
-                yield tree.children[2]
+            tree = self._parse([opening, head, *tokens, closing])
+            yield None if tree is None else tree.children[2]
 
     def _report(self, code: str, offset: int | None, message: str, hint: str | None = None) -> None:
         self._findings.append(self._source.finding(code, offset, message, hint))
