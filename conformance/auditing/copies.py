@@ -1,11 +1,13 @@
 """A benchmark with its published copies, 1.0 and 2.0, on which tools are scored head to head."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 from vnnkit.conformance.benchmarks.benchmark import Benchmark, Row, open_benchmark
 from vnnkit.conformance.benchmarks.matching import Matcher
 from vnnkit.conformance.running.results import Result
+from vnnkit.diagnostics import VnnkitError
 from vnnkit.files import locate
 from vnnkit.kinds import INDEX, VERSIONS
 
@@ -28,7 +30,9 @@ class Copies:
         for version in VERSIONS:
             folder = main.folder.resolve().parent / version
             if main.version not in (None, version) and locate(folder / INDEX).exists():
-                copies.append(open_benchmark(folder))
+                # Without it, the results that ran on it are left unjudged, each with an error.
+                with suppress(VnnkitError):
+                    copies.append(open_benchmark(folder))
         self._matchers = [(copy, Matcher(copy)) for copy in copies]
         self._first: dict[Listing, Listing] = {}
         by_files: dict[tuple[tuple[str, ...], int], Listing] = {}

@@ -49,7 +49,7 @@ def format_report(audit: Audit) -> str:
 """
 
 
-def _percent(value: float, complete: bool = True) -> Numeral:
+def _percent(value: float, complete: bool) -> Numeral:
     return Numeral(f"{value:.1f}" if complete else f"* {value:.1f}")
 
 
@@ -58,8 +58,8 @@ def _ranking(audit: Audit) -> str:
     ranking = audit.ranking()
     rows: list[list[object]] = [["All benchmarks", *(_percent(each.score, each.complete) for each in ranking)]]
     if any(each.regular for each in ranking) and any(each.extended for each in ranking):
-        rows.append(["Regular track", *(_percent(each.regular) for each in ranking)])
-        rows.append(["Extended track", *(_percent(each.extended) for each in ranking)])
+        rows.append(["Regular track", *(_percent(each.regular, each.complete) for each in ranking)])
+        rows.append(["Extended track", *(_percent(each.extended, each.complete) for each in ranking)])
     shown = {(each.benchmark, each.tool): _percent(each.normalised, each.complete) for each in audit.scores}
     if len(audit.sizes) > 1:
         rows += [[name, *(shown.get((name, each.tool), "") for each in ranking)] for name in audit.sizes]
@@ -98,16 +98,19 @@ def _folded(title: str, content: str, is_open: bool = False) -> str:
     return f"<details{' open' if is_open else ''}><summary>{escape(title)}</summary>{content}</details>\n"
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return f"<div>{table(headings, rows)}</div>"
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]], css_class: str = "plain") -> str:
+    return f'<div class="{css_class}">{table(headings, rows)}</div>'
 
 
 def _judgements(rows: Iterable[Judgement]) -> str:
     def cells(row: Judgement) -> list[object]:
-        network, query = row.network.removeprefix("onnx/"), row.property.removeprefix("vnnlib/")
+        network, query = (path.removeprefix("./") for path in (row.network, row.property))
+        network, query = network.removeprefix("onnx/"), query.removeprefix("vnnlib/")
         return [row.tool, row.benchmark, network, query, row.claim, row.status, row.points, row.reason]
 
-    return _table(["Tool", "Benchmark", "Network", "Property", "Claim", "Status", "Points", "Why"], map(cells, rows))
+    return _table(
+        ["Tool", "Benchmark", "Network", "Property", "Claim", "Status", "Points", "Why"], map(cells, rows), "answers"
+    )
 
 
 def _cactus(audit: Audit) -> Iterator[str]:

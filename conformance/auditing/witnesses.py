@@ -50,6 +50,15 @@ class WitnessJudge:
             assignment = read_assignment(read_source(witness), self._instance)
         except VnnkitError as fault:
             return Ruling("malformed", fault.findings[0].message)
+        try:
+            return self._replayed(assignment)
+        except VnnkitError as fault:
+            if fault.findings[0].code != "runtime-refusal":
+                raise
+            # The model ran when the instance was opened, so these inputs are at fault.
+            return Ruling("invalid", fault.findings[0].message)
+
+    def _replayed(self, assignment: Assignment) -> Ruling:
         bad_form = _first_message(assignment.warnings)
         if self._rules.written_outputs:
             verdict, fault_text, remark = self._as_written(assignment)

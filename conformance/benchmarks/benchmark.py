@@ -205,7 +205,7 @@ def read_benchmark(index: Path) -> Benchmark:
 
 def _loose_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
     """What we read past, and the scorer does not."""
-    reader = csv.reader(lines if lines[-1] else lines[:-1])
+    reader = csv.reader(lines if lines[-1] else lines[:-1])  # The last line's end starts no new one.
     with suppress(csv.Error):
         for cells in reader:
             if not "".join(cells).strip():

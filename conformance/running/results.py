@@ -63,6 +63,8 @@ def read_results(path: Path) -> tuple[list[Result], list[Finding]]:
             results.append(_result(sheet, line, cells))
         except VnnkitError as fault:
             faults.append(fault.findings[0])
+    if not results and not faults and (first := next(sheet.rows(), None)):
+        faults += sheet.error(first[0], "no row of this file names a network or a property").findings
     return results, faults
 
 
