@@ -69,7 +69,7 @@ def read_results(path: Path) -> tuple[list[Result], list[Finding]]:
 
 
 def _result(sheet: Sheet, line: int, cells: list[str]) -> Result:
-    if len(cells) != 6:
+    if len(cells) < 6 or (len(cells) > 6 and answer_of(cells[4]) is None):
         raise sheet.error(line, f"a row of results has 6 cells, and this has {len(cells)}")
     try:
         row = Row(read_networks(cells[1]), cells[2].replace("\\", "/"), line=line)
@@ -79,6 +79,9 @@ def _result(sheet: Sheet, line: int, cells: list[str]) -> Result:
     answer = answer_of(word) or next((_STARTS[start] for start in _STARTS if word.startswith(start)), None)
     if answer is None:
         message = f"`{cells[4][:40]}` is not a result, and counts as an error"
+        findings.append(Finding("csv-row", message, sheet.name, line, severity="warning"))
+    if len(cells) > 6:
+        message = "this row has more than 6 cells; as in the scorer, the sixth counts as its time"
         findings.append(Finding("csv-row", message, sheet.name, line, severity="warning"))
     preparation, seconds = sheet.number(cells[3]), sheet.number(cells[5])
     # A run that never started has -1 seconds.

@@ -16,6 +16,7 @@ import pytest
 
 import vnnkit
 from support import BENCHMARKS, DATA, as_json, codes, needs_data, script, text_v1, write_benchmark
+from vnnkit.conformance.checks import outlines
 from vnnkit.diagnostics import SourceText
 
 GOOD = "((X_0 1.0)\n (Y_0 1.0))"
@@ -230,6 +231,15 @@ def test_check_fails_what_the_scorer_stops_on(tmp_path, file, old, new, named):
     (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
     first = vnnkit.check(tmp_path).findings[0]
     assert (first.severity, named in first.message) == ("error", True)
+
+
+def test_queries_checked_in_other_processes_have_the_same_findings(tmp_path, monkeypatch):
+    (write_benchmark(tmp_path, (1, 2, 3)) / "vnnlib" / "p0.vnnlib").write_text(text_v1(2, 1, "(> Y_0 1)"))
+    (tmp_path / "vnnlib" / "p1.vnnlib").write_text("(assert")
+    alone = vnnkit.check(tmp_path).findings
+    monkeypatch.setattr(outlines, "_WORTH_SPREADING", 0)
+    assert vnnkit.check(tmp_path).findings == alone
+    assert codes(alone) == ["scorer-form", "count-mismatch", "unclosed"]
 
 
 def test_a_folder_is_reported_benchmark_by_benchmark(tmp_path, cli):
