@@ -25,7 +25,8 @@ def _winners(call: Call, values: View, last: bool = False) -> View:
     if last:
         return _winners(call, values[..., ::-1])[..., ::-1]
     if count == 1:
-        return build.variable(np.ones(values.shape))
+        # A lone element wins unless it is NaN, and then `x - x` has no bound.
+        return build.activate(STEP, build.combine((1, values), (-1, values), (1, np.array(0.5))))
     if values.index.size * count > _MOST_COMPARISONS:
         raise UnsupportedError(f"so many elements, which take over {_MOST_COMPARISONS:,} comparisons")
     earlier, later = np.triu_indices(count, 1)
