@@ -114,9 +114,11 @@ def test_a_residual_connection_and_a_misfit():
 
 
 def test_constants_are_folded_into_their_users():
-    proto = model("S = Constant<value = int64[2] {2, 3}>() Y = Reshape(X, S)", (1, 6))
-    design = Design.of(proto)
-    assert (list(design.labels.values()), design.settings("Y")) == (["Input X", "Reshape 1"], {"shape": [2, 3]})
+    body = "S = Constant<value = int64[2] {2, 3}>() R = Reshape(X, S) C = Identity(B) Y = Add(R, C)"
+    design = Design.of(model(body, (1, 6), {"B": [1.0, 2.0, 3.0]}))
+    assert list(design.labels.values()) == ["Input X", "Reshape 1", "Add 1"]
+    assert design.settings("R") == {"shape": [2, 3]}
+    assert design.model.predict(np.ones(6)).tolist() == [[2, 3, 4]] * 2
 
 
 def test_a_model_without_an_input_is_refused(tmp_path):

@@ -104,6 +104,12 @@ class Studio:
         self.page.get_by_role("option", name=option).first.click()
         expect(self.page.get_by_role("listbox")).to_have_count(0)
 
+    def tick(self, on):
+        checkbox = self.page.get_by_role("checkbox")
+        if checkbox.is_checked() != on:
+            checkbox.click()
+        expect(checkbox).to_be_checked(checked=on)
+
     def box(self, label):
         return self.page.locator(f'.box[data-label="{label}"]')
 
@@ -287,6 +293,11 @@ def test_two_tabs_edit_one_text(studio, new_tab, tmp_path):
     other.editor.press("Control+z")
     studio.lacks("(<= Y_0 3)")
     assert other.save(tmp_path / "short.vnnlib").read_bytes() == expected
+    other.press("Box")
+    other.enter("highest Y_0", 7)
+    expect(studio.editor).to_contain_text("(>= Y_0 7.0)")
+    studio.press("Undo")
+    expect(other.field("highest Y_0")).to_have_value("2")
 
 
 def test_a_network_is_built_trained_and_proved_and_no_verdict_outlives_its_property(studio, data, tmp_path):
@@ -320,19 +331,20 @@ def test_a_network_is_built_trained_and_proved_and_no_verdict_outlives_its_prope
     studio.press("Start training")
     studio.sees("bad.csv, line 2")
     studio.enter("Data (CSV, .npz or IDX)", data)
-    page.get_by_role("checkbox").set_checked(True)
+    studio.tick(True)
     studio.press("Start training")
     studio.sees("The property is proved.")
     studio.picture("train")
     assert float(re.search(r"error (\S+)\.", page.get_by_text("Trained: test").inner_text())[1]) < 0.2
     expect(page.locator(".box.untrained")).to_have_count(0)
-    page.get_by_role("checkbox").set_checked(False)
+    studio.tick(False)
     studio.show("Verify")
     studio.press("Verify the property")
     studio.sees("The property holds")
     studio.picture("holds")
     files = studio.save(tmp_path / "net", "ONNX, with the property").with_suffix(".vnnlib"), tmp_path / "net.onnx"
     assert vnnkit.compare_models(files[1], studio.save(tmp_path / "net.pt")).ok
+    assert vnnkit.check(studio.save(tmp_path / "benchmark", "A benchmark folder")).findings == []
 
     studio.show("Property")
     studio.change(lambda: studio.enter("highest Y_0", 0))
@@ -364,7 +376,11 @@ def test_each_sample_has_its_own_class_and_an_image_witness_says_which_won(studi
     onnx.save(model("F = Flatten(X) Y = MatMul(F, W)", (1, 1, 6, 6), {"W": halves}), tmp_path / "m.onnx")
     for label in (0, 1):
         np.save(tmp_path / f"{label}.npy", 18 * halves[:, label].reshape(6, 6))
-    studio.open(tmp_path / "m.onnx")
+    studio.press("Open")
+    with studio.page.expect_file_chooser() as chooser:
+        studio.press("Choose a file")
+    chooser.value.set_files(tmp_path / "m.onnx")
+    studio.closed()
     studio.show("Property", "Class")
     for label in (0, 1):
         studio.enter("Sample (.npy or CSV)", tmp_path / f"{label}.npy")
@@ -397,6 +413,7 @@ def test_a_job_overwrites_no_edit_and_a_cancelled_one_stops_computing(studio, se
     studio.show("Train")
     studio.enter("Data (CSV, .npz or IDX)", pipe)
     studio.enter("Epochs", 1)
+    studio.tick(False)
     studio.press("Start training")
     studio.press("Tanh")
     expect(studio.box("Tanh 1")).to_be_visible()
@@ -406,6 +423,9 @@ def test_a_job_overwrites_no_edit_and_a_cancelled_one_stops_computing(studio, se
     expect(studio.box("Tanh 1")).to_be_visible()
     studio.press("Use the result")
     expect(studio.box("Tanh 1")).to_have_count(0)
+    vnnkit.convert(NET0, tmp_path / "converted.pt")
+    studio.open(tmp_path / "converted.pt")
+    expect(studio.page.locator(".name")).to_have_text("converted")
 
     onnx.save(mlp(random_layers((60, 200, 200, 200, 1), 0)), tmp_path / "m.onnx")
     (tmp_path / "q.vnnlib").write_text(text_v1(60, 1, "(>= Y_0 6)"))

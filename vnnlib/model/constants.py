@@ -1,4 +1,4 @@
-"""Constant nodes as initializers, so that all weights are found in one place."""
+"""Constant nodes and copies of weights as initializers, so that all weights are found in one place."""
 
 import numpy as np
 import onnx
@@ -12,9 +12,15 @@ _TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np
 def with_constants_stored(proto: onnx.ModelProto) -> onnx.ModelProto:
     """The same model, which is the same object if it has no such node."""
     outputs = {value.name for value in proto.graph.output}
+    initializers = {tensor.name: tensor for tensor in proto.graph.initializer}
     stored = {}
     for node in proto.graph.node:
-        if node.op_type == "Constant" and node.output and node.output[0] not in outputs:
+        if not node.output or node.output[0] in outputs:
+            continue
+        # PyTorch stores equal weights once, and copies them with Identity.
+        if node.op_type == "Identity" and node.input and node.input[0] in initializers:
+            stored[node.output[0]] = numpy_helper.to_array(initializers[node.input[0]])
+        elif node.op_type == "Constant":
             for kind, value in attributes_of(node).items():
                 if kind == "value":
                     stored[node.output[0]] = numpy_helper.to_array(value)

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 from vnnkit.diagnostics import Finding, VnnkitError
+from vnnkit.model.load import node_label
+from vnnkit.studio.document.design import Design
 
 _COMMAND_LINE = re.compile(r"(?<![\w-])--[a-z]|`vnnkit |`pip ")
 _QUOTED = re.compile(r"`([^`]*)`")
@@ -45,6 +47,14 @@ def describe(finding: Finding) -> str:
         sentences.append(sentence(finding.hint))
     sentences += [advice for option, advice in _ADVICE.items() if option in f"{finding.message} {finding.hint}"][:1]
     return _QUOTED.sub(r"“\1”", " ".join(sentences))
+
+
+def with_labels(text: str, design: Design) -> str:
+    """With the canvas's name for the node that a described finding is at."""
+    labels = design.labels
+    for node in design.nodes:
+        text = text.replace(f"(at “{node_label(node)}”)", f"(at {labels[node.output[0]]})")
+    return text
 
 
 def sentence(text: str) -> str:

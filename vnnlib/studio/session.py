@@ -13,7 +13,9 @@ from functools import partial
 from typing import Any
 
 from vnnkit.diagnostics import error
+from vnnkit.studio.document.design import Design
 from vnnkit.studio.document.document import Document
+from vnnkit.studio.messages import with_labels
 from vnnkit.studio.settings import CLASS, DEFAULTS, ROW, SAMPLE
 from vnnkit.studio.workers import Failure, Task, Worker
 
@@ -52,7 +54,7 @@ class LateResult:
 
 
 class Session:
-    """`settings` has what is typed into the forms of the jobs, by label. A failure stays until its job starts again."""
+    """`settings` has what is typed into the forms of the jobs, by label."""
 
     def __init__(self, document: Document) -> None:
         self._history, self._at = [document], 0
@@ -62,7 +64,7 @@ class Session:
         self.scratch = tempfile.TemporaryDirectory(prefix="vnnkit-studio-", ignore_cleanup_errors=True)
         self.settings = dict(DEFAULTS)
         self.jobs: dict[JobKind, Job] = {}
-        self.failures: dict[JobKind, str] = {}
+        self._failures: dict[JobKind, tuple[Design, str]] = {}
         self.late: list[LateResult] = []
 
     @property
@@ -104,6 +106,18 @@ class Session:
     def keep(self, kind: JobKind, document: Document, result: object) -> None:
         self._results[kind, document.revision] = result
 
+    @property
+    def failures(self) -> dict[JobKind, str]:
+        """Each stays until its job starts again, it is dismissed, or another network is opened."""
+        frame = self.document.design.frame
+        return {kind: reason for kind, (design, reason) in self._failures.items() if design.frame is frame}
+
+    def dismiss(self, kind: JobKind) -> None:
+        self._failures.pop(kind, None)
+
+    def _keep_failure(self, kind: JobKind, design: Design, reason: str) -> None:
+        self._failures[kind] = design, with_labels(reason, design)
+
     def _keep_result(self, job: Job, result: object) -> None:
         self.keep(job.kind, job.document, result)
         if job.document is not self.document:
@@ -122,8 +136,8 @@ class Session:
         worker = self._idle if self._idle is not None and self._idle.is_alive else Worker(self.scratch.name)
         self._idle = None
         worker.start(task)
-        self.failures.pop(kind, None)
-        fail = fail or partial(self.failures.__setitem__, kind)
+        self.dismiss(kind)
+        fail = fail or partial(self._keep_failure, kind, self.document.design)
         self.jobs[kind] = Job(kind, self.document, worker, finish or self._keep_result, fail)
 
     def cancel(self, kind: JobKind) -> None:

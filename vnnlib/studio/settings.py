@@ -6,7 +6,9 @@ from fractions import Fraction
 from pathlib import Path
 
 from vnnkit.conformance.benchmarks.balls import NORM_NAMES
+from vnnkit.datasets import data_files
 from vnnkit.diagnostics import VnnkitError, error
+from vnnkit.files import locate
 from vnnkit.studio.document.conditions import parse_constant
 from vnnkit.training.recipe import Recipe
 
@@ -90,6 +92,14 @@ class Form:
         if not self.is_given(label):
             raise error("bad-argument", f"“{label}” needs a file")
         return typed_path(self.texts[label])
+
+    def data_and_labels(self) -> tuple[Path, Path | None]:
+        data = self.path(DATA)
+        if self.is_given(LABELS):
+            return data, self.path(LABELS)
+        if data.is_file() and not all(locate(each).exists() for each in data_files(data, "train")):
+            raise error("bad-argument", f"these images need their labels. Choose that file under “{LABELS}”")
+        return data, None
 
     def recipe(self) -> Recipe:
         return Recipe(

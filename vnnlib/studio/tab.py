@@ -190,8 +190,7 @@ class Tab:
         if proves:
             self.document.check_question()
         request = tasks.TrainingRequest(
-            form.path(settings.DATA),
-            form.path(settings.LABELS) if form.is_given(settings.LABELS) else None,
+            *form.data_and_labels(),
             [name.strip() for name in form.texts[settings.TARGET].split(",") if name.strip()],
             form.recipe(),
             form.number(settings.BUDGET) if proves else None,

@@ -44,6 +44,8 @@ class GraphModule(nn.Module):
         super().__init__()
         self.model = model
         self.input, self.output = model.only_ports()
+        if any(node.op_type not in spec.table_operators() for node in model.proto.graph.node):
+            raise error("unconvertible", "this network has a layer outside the VNN-LIB table", model.name)
         self.examples = model.trace({self.input.name: np.zeros(self.input.least_shape, self.input.dtype)})
         self.steps: list[Step] = []
         inputs = {self.input.name: self.input.name}
@@ -61,8 +63,6 @@ class GraphModule(nn.Module):
 
     def _add(self, call: GraphCall) -> list[Any]:
         node = call.node
-        if node.op_type not in spec.table_operators():
-            raise UnsupportedError
         takes_one = node.op_type in (*_RESHAPES, "Dropout")
         operands = [name for name in node.input[: 1 if takes_one else None] if name]
         function = self._dropout(call) if node.op_type == "Dropout" else _function(call)

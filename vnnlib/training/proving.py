@@ -103,7 +103,7 @@ def prove(learner: Learner, queries: Mapping[str, Query], seconds: float, progre
         model, patience = learner.export().proto, max(min(seconds / 4 / len(queries), deadline - time.monotonic()), 2.0)
         verdicts = {name: verify(query, model, timeout=patience) for name, query in queries.items()}
         proved = sum(verdict.answer == "unsat" for verdict in verdicts.values())
-        progress(proved, len(queries), f"properties proved after {turn} rounds")
+        progress(proved, len(queries), f"proving: round {turn + 1}")
         if proved == len(queries) or time.monotonic() > deadline:
             break
         for name, verdict in verdicts.items():

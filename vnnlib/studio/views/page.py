@@ -100,7 +100,7 @@ def _build_panels(view: View) -> None:
     # These lie below the panel, so that nothing moves under the pointer when one appears.
     with ui.column().classes("status"):
         view.follow(lambda: tab.document.refusals, lambda: _draw_refusals(view))
-        view.follow(lambda: dict(session.failures), lambda: _draw_failures(view))
+        view.follow(lambda: session.failures, lambda: _draw_failures(view))
         view.follow(lambda: list(session.late), draw_late)
         view.follow(lambda: list(session.jobs.values()), draw_jobs)
         view.follow(lambda: tab.problem, lambda: tab.problem and _notice(tab.problem, "error"))
@@ -121,10 +121,10 @@ def _draw_refusals(view: View) -> None:
 
 
 def _draw_failures(view: View) -> None:
-    failures = view.tab.session.failures
-    for kind, reason in failures.items():
+    session = view.tab.session
+    for kind, reason in session.failures.items():
         with _notice(f"{kind} failed. {reason}", "error"):
-            view.button("Dismiss", partial(failures.pop, kind, None), quiet=True).props("dense no-wrap")
+            view.button("Dismiss", partial(session.dismiss, kind), quiet=True).props("dense no-wrap")
 
 
 def _draw_late(view: View, late: LateResult) -> None:

@@ -132,9 +132,16 @@ class View:
         return made.props("dense outlined stack-label hide-bottom-space no-error-icon").classes("setting")
 
     def file_setting(self, label: str, hint: str = "") -> None:
+        def chosen_name() -> str:
+            """The path of a chosen file is that of its copy, and hides the name."""
+            text = session.settings[label]
+            return Path(text).name if text.startswith(session.scratch.name) else ""
+
+        session = self.tab.session
         with row():
-            self.setting(label, hint=hint)
-            self.chooser("Choose", lambda path: self.tab.session.set(label, str(path)))
+            field = self.setting(label, hint=hint)
+            self.watch(chosen_name, lambda: field.props.update(suffix=chosen_name()))
+            self.chooser("Choose", lambda path: session.set(label, str(path)))
 
     def chooser(self, label: str, receive: Callable[[Path], object]) -> Any:
         """The browser's own dialog. The file is copied to a scratch folder under its name."""
