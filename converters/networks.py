@@ -4,8 +4,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from vnnkit.converters.formats.registry import is_onnx
-from vnnkit.converters.repair.repair import runnable, standard
-from vnnkit.converters.source import reading_of
+from vnnkit.converters.source import OLDEST_OPSET, reading_of
 from vnnkit.diagnostics import Finding
 from vnnkit.model.model import Model, ModelLike, load_model, open_model
 
@@ -27,13 +26,23 @@ def load_network(source: NetworkLike, *, shape_hint: tuple[int, ...] | None = No
     """
     reading = reading_of(source, **options)
     if is_onnx(source, reading.format):
-        return standard(runnable(load_model(source), reading.output_tensor))
+        return _repaired(load_model(source), reading.output_tensor)
     from vnnkit.converters.convert import in_memory, read_source, rewritten
 
     result = rewritten(read_source(source, replace(reading, shape_hint=shape_hint)), profile="vnncomp")
     result.compare(result.written(), "the converted model")
     note = Finding("converted", f"this is {result.description}, converted to ONNX in memory", result.model.name)
     return Model(in_memory(result.model), result.model.name, (*result.findings, note))
+
+
+def _repaired(model: Model, output_tensor: str | None) -> Model:
+    """Most models need nothing, and then the repairs are not even imported."""
+    is_standard = all(node.domain in ("", "ai.onnx") for node in model.proto.graph.node)
+    if is_standard and model.opset >= OLDEST_OPSET and output_tensor is None:
+        return model
+    from vnnkit.converters.repair.repair import runnable, standard
+
+    return standard(runnable(model, output_tensor))
 
 
 def open_network(source: NetworkLike, shape_hint: tuple[int, ...] | None = None) -> Model:

@@ -20,6 +20,8 @@ Box = tuple[Array, Array]
 
 # Smaller tensors stay in the graph, where shape inference can read them.
 LARGE = 1024
+# onnxruntime implements no earlier opset.
+OLDEST_OPSET = 7
 SHAPE_HINT = "give --input-shape, such as 1,3,32,32"
 
 

@@ -129,7 +129,7 @@ def _check_instance(source: Any, networks: "Networks | None", profile: str | Non
         given = networks if isinstance(networks, Mapping) else {"": networks}
         model_profile = profile or ("table" if declared is not None and declared.generation == 1 else None)
         models = {
-            name: _check_model(each, model_profile, report, declared and declared_shape(declared, name))
+            name: _check_model(each, model_profile, report, declared_shape(declared, name) if declared else None)
             for name, each in given.items()
         }
         if declared is not None:

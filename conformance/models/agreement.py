@@ -115,11 +115,10 @@ class Agreement:
             criterion.check_outputs(ours.shape[1])
             worst = float(differences(ours, theirs).max())
             found = replace(largest, error=worst, relative=worst / (float(np.ptp(ours, axis=0).max()) or 1), where=name)
-            breaches = {
-                at: text for at, pair in enumerate(zip(ours, theirs, strict=True)) if (text := criterion.breach(*pair))
-            }
+            breaches = [at for at in range(len(ours)) if criterion.breach(ours[at], theirs[at])]
             if breaches:
-                at, text = next(iter(breaches.items()))
+                at = breaches[0]
+                text = criterion.breach(ours[at], theirs[at])
                 place = f"at sample {rows[at]}" if rows else f"on {name}"
                 size = np.abs(groups[name][at]).max()
                 remark = f"{text} {place}, whose inputs reach {size:.3g}; {len(breaches)} of {len(ours)} there differ"
@@ -133,7 +132,8 @@ class Agreement:
 
     def with_proofs(self, regions: Sequence[RegionResult]) -> Agreement:
         results = {region.result for region in regions}
-        verdict = "different" if "violated" in results else "undecided" if "undecided" in results else "proved"
+        verdicts = {"violated": "different", "undecided": "undecided", "proved": "proved"}
+        verdict = next(verdict for result, verdict in verdicts.items() if result in results)
         return replace(self, verdict=verdict, regions=tuple(regions))
 
     def summary(self) -> str:

@@ -59,13 +59,11 @@ def compare_models(
     if not criterion.is_stated and (ball.epsilon or box is not None or (queries and samples is not None)):
         raise error("bad-argument", "say what to prove on the region: a tolerance, or the same classes")
     table = None if samples is None else SampleSource(samples, None, label_column)
-    shape_hint = table and table.shape_hint
-    ours, theirs = (
-        read_source(each, replace(reading_of(each, **reading), shape_hint=shape_hint)) for each in (first, second)
-    )
+    ours, theirs = (_read(each, table, reading) for each in (first, second))
     sizes = [[math.prod(shape) for shape in each.shapes] for each in (ours, theirs)]
     if sizes[0] != sizes[1]:
         return Agreement.of_other_sizes(f"inputs of the sizes {sizes[0]} against {sizes[1]}", criterion)
+
     shape = ours.shapes[0] if len(ours.shapes) == 1 else (sum(sizes[0]),)
     chosen = {} if table is None else _chosen(table.samples(shape), row, shape, ball)
     boxes = regions_of(ours, queries) | regions_of(theirs)
@@ -75,22 +73,23 @@ def compare_models(
     elif regions:
         groups = {}  # Points elsewhere say nothing about a region, and the verifier tries points within it.
     else:
-        groups = generated_points(sum(sizes[0]), boxes)
+        groups = generated_points(math.prod(shape), boxes)
     agreement = _on_points(ours, theirs, groups, criterion, list(chosen), str(first) if is_path(first) else "<model>")
-    if not agreement.ok and not chosen and agreement.points > 1:
-        agreement = replace(
-            agreement, remark=f"{agreement.remark}\nthese points are generated; --samples takes your own"
-        )
     if not agreement.ok or not regions:
         return agreement
-    models = [
-        load_network(each, shape_hint=source.shapes[0], **reading) for each, source in ((first, ours), (second, theirs))
-    ]
+
+    original = load_network(first, shape_hint=ours.shapes[0], **reading)
+    copy = load_network(second, shape_hint=theirs.shapes[0], **reading)
     proofs = []
     for each in regions:
-        proofs.append(prove(models[0], models[1], each, criterion, timeout, jobs))
+        proofs.append(prove(original, copy, each, criterion, timeout, jobs))
         progress(len(proofs), len(regions))
     return agreement.with_proofs(proofs)
+
+
+def _read(network: NetworkLike, samples: SampleSource | None, options: dict[str, Any]) -> Source:
+    shape_hint = None if samples is None else samples.shape_hint
+    return read_source(network, replace(reading_of(network, **options), shape_hint=shape_hint))
 
 
 def _chosen(samples: Samples, row: int | None, shape: tuple[int, ...], ball: Ball) -> dict[int, Array]:

@@ -45,16 +45,17 @@ def _windowed(call: TorchCall) -> list[Any]:
     kind, kernel = call.node.op_type, tuple(call.attribute("kernel_shape"))
     (strides, dilations, pads), rank = call.sliding(kernel), len(kernel)
     ceil, counts_pads = bool(call.attribute("ceil_mode")), bool(call.attribute("count_include_pad"))
-    own = pads[:rank] == pads[rank:] and (
-        kind == "Conv" or all(2 * pad <= size for pad, size in zip(pads, kernel, strict=False))
-    )
-    if rank > 3 or (kind == "AveragePool" and (max(dilations) > 1 or not (own or counts_pads))):
+    # PyTorch's layers pad both sides alike, and its pools by at most half their window.
+    pads_itself = pads[:rank] == pads[rank:]
+    if kind != "Conv":
+        pads_itself &= all(2 * pad <= size for pad, size in zip(pads[:rank], kernel, strict=True))
+    if rank > 3 or (kind == "AveragePool" and (max(dilations) > 1 or not (pads_itself or counts_pads))):
         raise UnsupportedError
-    widths, padding = (
-        [pads[axis + side] for axis in range(rank)[::-1] for side in (0, rank)],
-        tuple(pads[:rank]) if own else 0,
-    )
-    layers = [] if own else [getattr(nn, f"ConstantPad{rank}d")(widths, -np.inf if kind == "MaxPool" else 0.0)]
+    layers, padding = [], tuple(pads[:rank])
+    if not pads_itself:
+        last_axis_first = [pads[axis + side] for axis in reversed(range(rank)) for side in (0, rank)]
+        layers.append(getattr(nn, f"ConstantPad{rank}d")(last_axis_first, -np.inf if kind == "MaxPool" else 0.0))
+        padding = (0,) * rank
     if kind == "MaxPool":
         return [*layers, getattr(nn, f"MaxPool{rank}d")(kernel, strides, padding, dilations, ceil_mode=ceil)]
     if kind == "AveragePool":
@@ -66,19 +67,16 @@ def _windowed(call: TorchCall) -> list[Any]:
 
 def _batch_normalisation(call: TorchCall) -> list[Any]:
     # PyTorch refuses an epsilon of zero in training, and this one vanishes in the sum.
-    layer = getattr(nn, f"BatchNorm{max(len(call.shape) - 2, 1)}d")(call.shape[1], call.attribute("epsilon") or 1e-30)
-    return [
-        _loaded(
-            layer,
-            **{name: call.constant(at) for at, name in enumerate(("weight", "bias", "running_mean", "running_var"), 1)},
-        )
-    ]
+    epsilon, rank = call.attribute("epsilon") or 1e-30, max(len(call.shape) - 2, 1)
+    layer = getattr(nn, f"BatchNorm{rank}d")(call.shape[1], epsilon)
+    names = ("weight", "bias", "running_mean", "running_var")
+    return [_loaded(layer, **{name: call.constant(place) for place, name in enumerate(names, 1)})]
 
 
 def _reshape(call: TorchCall) -> list[Any] | None:
     if call.shape[:1] != call.shape_of(0)[:1] or min(len(call.shape), len(call.shape_of(0))) < 2:
         return None
-    return [nn.Flatten(), *[nn.Unflatten(1, call.shape[1:])] * (len(call.shape) > 2)]
+    return [nn.Flatten()] if len(call.shape) == 2 else [nn.Flatten(), nn.Unflatten(1, call.shape[1:])]
 
 
 LAYERS: dict[str, Callable[[TorchCall], list[Any] | None]] = {
@@ -88,9 +86,7 @@ LAYERS: dict[str, Callable[[TorchCall], list[Any] | None]] = {
     "BatchNormalization": _batch_normalisation,
     "Celu": lambda call: [nn.CELU(call.attribute("alpha"))],
     "Elu": lambda call: [nn.ELU(call.attribute("alpha"))],
-    "LRN": lambda c: [
-        nn.LocalResponseNorm(c.attribute("size"), c.attribute("alpha"), c.attribute("beta"), c.attribute("bias"))
-    ],
+    "LRN": lambda call: [nn.LocalResponseNorm(*map(call.attribute, ("size", "alpha", "beta", "bias")))],
     "LeakyRelu": lambda call: [nn.LeakyReLU(call.attribute("alpha"))],
     "Relu": lambda _: [nn.ReLU()],
     "Sigmoid": lambda _: [nn.Sigmoid()],

@@ -58,9 +58,8 @@ def load_file(path: Path, reading: Reading) -> Loaded:
 
 
 def _unpickled(stream: Any, reading: Reading, name: str) -> Loaded:
-    layers = [each for each in vars(torch.nn).values() if isinstance(each, type) and issubclass(each, torch.nn.Module)]
     with _user_classes(reading.model, name) as (wanted, classes):
-        allowed = [*layers, *classes, *((each, f"__main__.{each.__name__}") for each in classes)]
+        allowed = [*_module_classes(torch.nn), *classes, *((each, f"__main__.{each.__name__}") for each in classes)]
         try:
             with torch.serialization.safe_globals(allowed):
                 content = torch.load(stream, map_location="cpu", weights_only=not reading.trust)
@@ -72,10 +71,7 @@ def _unpickled(stream: Any, reading: Reading, name: str) -> Loaded:
                     "bad-model", "this is not a file that `torch.save` wrote, or it is cut short", name
                 ) from None
             raise
-        while isinstance(content, Mapping) and (
-            key := next((k for k in _CHECKPOINT_KEYS if isinstance(content.get(k), Mapping | torch.nn.Module)), None)
-        ):
-            content = content[key]
+        content = _unwrapped(content)
         if isinstance(content, torch.nn.Module):
             return Loaded(content, "a pickled PyTorch module")
         if wanted is None or not isinstance(content, Mapping):
@@ -91,6 +87,18 @@ def _unpickled(stream: Any, reading: Reading, name: str) -> Loaded:
         return Loaded(module, "a PyTorch state dict")
 
 
+def _module_classes(source: Any) -> list[type]:
+    return [each for each in vars(source).values() if isinstance(each, type) and issubclass(each, torch.nn.Module)]
+
+
+def _unwrapped(content: Any) -> Any:
+    """A checkpoint keeps its model under one of a few usual keys, beside the optimiser and the epoch."""
+    for key in _CHECKPOINT_KEYS if isinstance(content, Mapping) else ():
+        if isinstance(content.get(key), Mapping | torch.nn.Module):
+            return _unwrapped(content[key])
+    return content
+
+
 @contextmanager
 def _user_classes(reference: str | None, name: str) -> Iterator[tuple[Any, list[type]]]:
     """The class that `file.py:Class` names, and all of that file's modules. A pickle may know them as `__main__`'s."""
@@ -102,11 +110,8 @@ def _user_classes(reference: str | None, name: str) -> Iterator[tuple[Any, list[
     specification = importlib.util.spec_from_file_location(path.stem, path) if path.is_file() else None
     if specification is None or specification.loader is None:
         raise error("bad-argument", f"--model is file.py:Class, and `{reference}` names no such file")
-    module, earlier, main = (
-        importlib.util.module_from_spec(specification),
-        sys.modules.get(path.stem),
-        vars(sys.modules["__main__"]),
-    )
+    module, earlier = importlib.util.module_from_spec(specification), sys.modules.get(path.stem)
+    main = vars(sys.modules["__main__"])
     added: dict[str, type] = {}
     sys.path.insert(0, str(path.parent))
     sys.modules[path.stem] = module
@@ -114,15 +119,15 @@ def _user_classes(reference: str | None, name: str) -> Iterator[tuple[Any, list[
         with blaming(f"cannot load {reference}", name), redirect_stdout(sys.stderr):
             specification.loader.exec_module(module)
             wanted = getattr(module, attribute)
-        classes = [
-            each for each in vars(module).values() if isinstance(each, type) and issubclass(each, torch.nn.Module)
-        ]
-        main |= (added := {each.__name__: each for each in classes if each.__name__ not in main})
+        classes = _module_classes(module)
+        added = {each.__name__: each for each in classes if each.__name__ not in main}
+        main |= added
         yield wanted, classes
     finally:
         sys.path.remove(str(path.parent))
         sys.modules.pop(path.stem)
-        sys.modules.update({path.stem: earlier} if earlier else {})
+        if earlier is not None:
+            sys.modules[path.stem] = earlier
         for key in added:
             del main[key]
 

@@ -10,12 +10,12 @@ import onnx
 from onnx.helper import make_node
 
 from vnnkit.converters.repair.editing import inferred_ranks, step_after, with_nodes
+from vnnkit.converters.source import OLDEST_OPSET
 from vnnkit.diagnostics import error
 from vnnkit.model.attributes import attributes_of
 from vnnkit.model.load import node_label
 from vnnkit.model.model import Model
 
-OLDEST_OPSET = 7
 _DROPPED = ("broadcast", "consumed_inputs", "is_test")
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Greater", "Less")
 
@@ -49,7 +49,9 @@ def _modern(node: onnx.NodeProto, ranks: Mapping[str, int], model: Model) -> Ite
         yield node
         return
     # The second operand used to line up with the first from `axis` on. Now the last axes line up.
-    axis = 1 if kind == "PRelu" else settings.pop("axis", None) if kind in _BROADCASTING else None
+    axis = settings.pop("axis", None) if kind in _BROADCASTING else None
+    if kind == "PRelu":
+        axis = 1
     if axis is not None:
         if not set(operands) <= ranks.keys():
             message = f"this {kind} broadcasts from an axis, and the ranks of its operands are not known"

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from vnnkit.converters.repair import scikit
 from vnnkit.converters.repair.editing import nodes_to_run, with_outputs
-from vnnkit.converters.repair.old_opsets import OLDEST_OPSET, upgraded
+from vnnkit.converters.repair.old_opsets import upgraded
 from vnnkit.converters.repair.outputs import cut_at
+from vnnkit.converters.source import OLDEST_OPSET
 from vnnkit.diagnostics import Finding
 from vnnkit.model.model import Model
 

@@ -77,7 +77,7 @@ def where(call: RewriteCall) -> Value:
             sides.append(scale(call.write, side, is_chosen.astype(float)))
         else:
             sides.append(np.where(is_chosen, side, 0))
-    return add(call.write, *sides)
+    return add(call.write, sides[0], sides[1])
 
 
 def probed(call: RewriteCall) -> Value:

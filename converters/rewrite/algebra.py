@@ -36,12 +36,8 @@ def add(write: Writer, left: Value, right: Value, kind: str = "Add") -> LazyTens
     shape = np.broadcast_shapes(left.shape, right.shape)
     if kind == "Add" and not isinstance(left, LazyTensor):
         left, right = right, left
-    if (
-        isinstance(left, LazyTensor)
-        and not isinstance(right, LazyTensor)
-        and not right.any()
-        and math.prod(shape) == math.prod(left.shape)
-    ):
+    adds_nothing = not isinstance(right, LazyTensor) and not right.any() and math.prod(shape) == math.prod(left.shape)
+    if adds_nothing and isinstance(left, LazyTensor):
         return replace(left, shape=shape)
     (first, second), leader = together(write, [left, right])
     if not isinstance(second, LazyTensor) and second.ndim and second.size == second.shape[-1]:
@@ -58,6 +54,7 @@ def subtract(write: Writer, left: Value, right: Value) -> LazyTensor:
 
 
 def scale(write: Writer, value: LazyTensor, factor: Array) -> LazyTensor:
+    """A diagonal matrix if the factor changes along at most one short axis, and otherwise a batch normalisation."""
     shape = np.broadcast_shapes(value.shape, factor.shape)
     if math.prod(shape) > math.prod(value.shape):
         value = add(write, value, np.zeros(shape))
@@ -88,6 +85,7 @@ def maximum(write: Writer, value: Value, other: Value) -> LazyTensor:
 
 
 def minimum(write: Writer, value: Value, other: Value) -> LazyTensor:
+    """`value - relu(value - other)`."""
     if not isinstance(value, LazyTensor):
         value, other = other, value
     return subtract(write, value, write.unary("Relu", subtract(write, value, other)))
@@ -105,9 +103,7 @@ def along(write: Writer, value: LazyTensor, axis: int, matrix: Array) -> LazyTen
         return write.node("Conv", operands, shape, value.axes, kernel_shape=[1, 1], strides=[1, 1], pads=[0] * 4)
     if at == len(stored) - 1:
         return write.node("MatMul", [value, matrix.T], shape, value.axes)
-    blocks = write.restored(
-        value, stored if at == len(stored) - 2 else (*stored[: at + 1], math.prod(stored[at + 1 :]))
-    )
+    blocks = write.restored(value, (*stored[: at + 1], math.prod(stored[at + 1 :])))
     product = write.node("MatMul", [matrix, blocks], resized(blocks.stored, at, len(matrix)))
     return LazyTensor.of(write.restored(product, shape).name, shape, value.axes)
 
@@ -134,6 +130,7 @@ def _strided(write: Writer, value: LazyTensor, axis: int, chosen: Array, step: i
         kernel = np.reshape(taps if dropped else [1], (1, 1, -1, 1))
         shape = resized(result.stored, 2, (result.stored[2] - int(dropped) - 1) // stride + 1)
         settings = {"kernel_shape": kernel.shape[2:], "dilations": [max(int(dropped), 1), 1], "strides": [stride, 1]}
-        result = write.node("Conv", [result, kernel], shape, None, **settings) if shape != result.stored else result
+        if shape != result.stored:
+            result = write.node("Conv", [result, kernel], shape, None, **settings)
     shape = resized(stored, at, len(chosen))
     return LazyTensor.of(write.restored(result, shape).name, shape, value.axes)

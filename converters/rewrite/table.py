@@ -85,7 +85,7 @@ def _walk(
             raise UnsupportedError
         if call.dtype.kind != "f" and call.node.op_type not in _EXACT_ON_INTEGERS:
             raise UnsupportedError("integers")
-        return RULES[call.node.op_type](RewriteCall(*call.parts(), write))
+        return RULES[call.node.op_type](RewriteCall(*call.parts(), write=write))
 
     wanted = [port.name for port in model.outputs]
     walked = walk(model, examples, inputs, wanted, rewritten, LazyTensor.of)

@@ -120,10 +120,12 @@ class Writer:
         if value.in_order or [s for s in value.shape if s > 1] != [s for s in value.transposed if s > 1]:
             return self.plain(value)
         # Only axes of size one come or go. A leading one stays in front, and the others go last.
-        places = iter(axis for axis in value.axes if value.stored[axis] > 1)
-        keys = [
-            next(places) if size > 1 else -1 if not at else len(value.stored) for at, size in enumerate(value.shape)
-        ]
+        places, keys = iter(axis for axis in value.axes if value.stored[axis] > 1), []
+        for at, size in enumerate(value.shape):
+            if size > 1:
+                keys.append(next(places))
+            else:
+                keys.append(len(value.stored) if at else -1)
         order = np.argsort(keys, kind="stable").tolist()
         stored = self.restored(value, [value.shape[axis] for axis in order])
         return LazyTensor.of(stored.name, stored.stored, np.argsort(order).tolist())
@@ -159,41 +161,43 @@ class Writer:
                 runs[-1].append(axis)
             else:
                 runs.append([axis])
+        # A run goes by its first axis.
         sizes = {run[0]: math.prod(value.stored[axis] for axis in run) for run in runs}
         wanted, now = list(sizes), sorted(sizes)
-        still, result = wanted.index(max(sizes, key=sizes.__getitem__)), value
-        for run, to_front in [(run, True) for run in wanted[:still][::-1]] + [
-            (run, False) for run in wanted[still + 1 :]
-        ]:
+        still = wanted.index(max(sizes, key=sizes.__getitem__))
+        moves = [(run, True) for run in reversed(wanted[:still])]
+        moves += [(run, False) for run in wanted[still + 1 :]]
+        result = value
+        for run, to_front in moves:
             at = now.index(run)
-            before, after = (math.prod(sizes[each] for each in side) for side in (now[:at], now[at + 1 :]))
+            before = math.prod(sizes[each] for each in now[:at])
+            after = math.prod(sizes[each] for each in now[at + 1 :])
             if (before if to_front else after) > 1:
                 result = self._move(result, before, sizes[run], after, to_front)
-            now.insert(0 if to_front else len(now), now.pop(at))
+            now.remove(run)
+            now.insert(0 if to_front else len(now), run)
         return result
 
     def _move(self, value: LazyTensor, before: int, size: int, after: int, to_front: bool) -> LazyTensor:
-        unit = np.eye(size)
-        if self.dtype == np.float64:
-            # onnxruntime has no Conv in float64, but Gemm can swap two axes.
-            rows, columns = (before, size * after) if to_front else (before * size, after)
-            if rows * columns == before * size * after and (after if to_front else before) == 1:
-                operands: list[Value] = (
-                    [unit, self.restored(value, (rows, columns))]
-                    if to_front
-                    else [self.restored(value, (rows, columns)), unit]
-                )
-                flag = "transB" if to_front else "transA"
-                return self.node("Gemm", [*operands, np.zeros(1)], (columns, rows), None, **{flag: 1})
+        """From the axes (before, size, after) to (size, before, after) or (before, after, size)."""
+        unit, no_bias = np.eye(size), np.zeros(1)
+        # onnxruntime has no Conv in float64, but Gemm can swap two axes.
+        if self.dtype == np.float64 and to_front and after == 1:
+            matrix = self.restored(value, (before, size))
+            return self.node("Gemm", [unit, matrix, no_bias], (size, before), transB=1)
+        if self.dtype == np.float64 and not to_front and before == 1:
+            matrix = self.restored(value, (size, after))
+            return self.node("Gemm", [matrix, unit, no_bias], (after, size), transA=1)
         if to_front:
-            tall, window = self.restored(value, (1, 1, before * size, after)), [size, 1]
+            # Output channel k picks row k of each block of `size` rows.
+            tall, kernel = self.restored(value, (1, 1, before * size, after)), unit[:, None, :, None]
             return self.node(
-                "Conv", [tall, unit[:, None, :, None]], (1, size, before, after), kernel_shape=window, strides=window
+                "Conv", [tall, kernel], (1, size, before, after), kernel_shape=[size, 1], strides=[size, 1]
             )
-        thin, pads = self.restored(value, (before, size, after, 1)), [0, size - 1] * 2
-        return self.node(
-            "Conv", [thin, unit[None, :, None, ::-1]], (before, 1, after, size), kernel_shape=[1, size], pads=pads
-        )
+        # The kernel slides over one padded column, and at step k only channel k meets it.
+        thin, kernel = self.restored(value, (before, size, after, 1)), unit[None, :, None, ::-1]
+        pads = [0, size - 1, 0, size - 1]
+        return self.node("Conv", [thin, kernel], (before, 1, after, size), kernel_shape=[1, size], pads=pads)
 
 
 def resized(shape: Shape, axis: int, size: int) -> Shape:

@@ -97,7 +97,12 @@ def test_an_onnx_path_loads_no_converter(tmp_path):
     onnx.save(mlp(random_layers((2, 2), 0)), tmp_path / "m.onnx")
     code = "import sys, vnnkit; vnnkit.load_network(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path / "m.onnx"], text=True).split()
-    assert not {"torch", "vnnkit.converters.convert", "vnnkit.converters.rewrite"}.intersection(loaded)
+    assert not {
+        "torch",
+        "vnnkit.converters.convert",
+        "vnnkit.converters.rewrite",
+        "vnnkit.converters.repair",
+    }.intersection(loaded)
 
 
 @pytest.mark.parametrize("name", ["m.pb", "model", "m.bin"])

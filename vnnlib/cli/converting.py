@@ -135,7 +135,9 @@ def compare(arguments: Arguments) -> int:
         output.print_json(agreement.to_json())
     else:
         output.say(f"{agreement.verdict}: {agreement.summary()}")
-    return 0 if agreement.ok else 1 if agreement.verdict == "different" else 2
+    if agreement.verdict == "different" and agreement.points > 1 and not arguments.samples:
+        output.tell("these points are generated; --samples takes your own")
+    return {"different": 1, "undecided": 2}.get(agreement.verdict, 0)
 
 
 def make_property(arguments: Arguments) -> int:
