@@ -109,7 +109,8 @@ class Bounder:
                 constant += step.bias[used, 0] @ own
                 if is_sparse:
                     elements, weights = step.terms(places)
-                    np.add.at(coefficients, elements, weights[..., None] * (own / step.divisor[places])[:, None])
+                    scaled, terms = own / step.divisor[places], np.nonzero(weights)
+                    np.add.at(coefficients, elements[terms], weights[terms][:, None] * scaled[terms[0]])
                 else:
                     step.scatter(step.backward(own), coefficients)
             elif isinstance(step, Neurons):

@@ -199,7 +199,7 @@ class Checker:
             with np.errstate(all="ignore"):
                 return work(*(array[start : start + step] for array in arrays))
 
-        step = max(_PIECE_CELLS // width, 16)
+        step = max(_PIECE_CELLS // width, 64)
         return np.hstack(
             list(self._pool.map(piece, range(0, len(arrays[0]), step))) if len(arrays[0]) > step else [piece(0)]
         )

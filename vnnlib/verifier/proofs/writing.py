@@ -77,7 +77,7 @@ class _Writer:
         recorded = trees_by_case(refutation.tree, refutation.proof.cases, {})
         found = {case: (tree, notes) for case, tree, notes in recorded}
         problems = {id(notes["problem"]): notes["problem"] for _, notes in found.values() if "problem" in notes}
-        missing, is_literal = set(np.flatnonzero(outline.is_possible()).tolist()), self._has_plain_activations()
+        missing, is_literal = set(np.flatnonzero(outline.is_possible()).tolist()), self._is_plain()
         is_literal &= len(missing) == len(outline.problem)
         for problem in problems.values():
             if (matched := match(problem, refutation.tree.hints["lowered"].inputs, outline)) is None:
@@ -93,15 +93,11 @@ class _Writer:
             is_literal &= replay.is_literal
         return None if missing else self._completed(outline, is_literal)
 
-    def _has_plain_activations(self) -> bool:
-        """An activation that is made of ReLUs may have other intervals in the verifier than in the checker."""
-        plain = {
-            (name, node.output[0], 0)
-            for name, model in self._instance.models.items()
-            for node in model.proto.graph.node
-            if node.op_type in FUNCTIONS
-        }
-        return self._statement.network.named.keys() <= plain
+    def _is_plain(self) -> bool:
+        """Two networks, or an activation that is made of ReLUs, may be bounded otherwise than by the checker."""
+        (name, model), *others = self._instance.models.items()
+        plain = {(name, node.output[0], 0) for node in model.proto.graph.node if node.op_type in FUNCTIONS}
+        return not others and self._statement.network.named.keys() <= plain
 
     def from_new_search(self) -> Certificate:
         """Of too many disjunctions, only those are split that some point turns out to break."""
