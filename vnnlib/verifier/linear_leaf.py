@@ -116,7 +116,7 @@ class _LinearLeaf:
             if node is graph.input or (weights := pulled.pop(node, None)) is None or not weights.any():
                 continue
             if isinstance(node, Affine):
-                constants += (_fractions(node.bias) if exactly else node.bias)[:, 0] @ weights
+                constants += np.asarray(_fractions(node.bias) if exactly else node.bias)[:, 0] @ weights
                 for source, operator in node.terms:
                     add_to(pulled, source, (self._in_fractions(operator) if exactly else operator).backward(weights))
             elif isinstance(node, Unary) and node in self._active and not (weights[self._open[node]] < 0).any():

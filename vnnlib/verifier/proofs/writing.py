@@ -119,7 +119,7 @@ class _Writer:
                     replay.add_case(case, tree, notes)
             else:
                 # This search had no room for rounding, so each of its leaves has a small chance to fail.
-                is_small = len(outline.draft) <= _FEW_NODES and outline.is_possible().all() and box is None
+                is_small = len(outline.draft) <= _FEW_NODES and all(outline.is_possible()) and box is None
                 return self._completed(outline, replay.is_literal and is_small)
             if isinstance(result, Open):
                 raise NoCertificateError(result.reason)
