@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vnnkit.verifier.network.graph import Node, Unary
+from vnnkit.verifier.network.graph import Graph, Node, Unary
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import Problem
 from vnnkit.verifier.proofs.outline import Outline
@@ -41,18 +41,16 @@ def match(searched: Problem, inputs: Array, outline: Outline) -> Match | None:
     if not np.isfinite(upper - lower).all() or not len(own.limits) or len(inputs) != len(searched.lower):
         return None
     points = lower + (upper - lower) * random.random((len(lower), _POINTS))
-    theirs, ours = searched.graph.evaluate(points[inputs]), own.graph.evaluate(points)
-    unmatched, first_neuron = [node for node in own.graph.nodes if isinstance(node, Unary)], dict[Node, int]()
-    for node in searched.graph.nodes:
-        if isinstance(node, Unary):
-            alike = (each for each in unmatched if each.activation is node.activation and each.size == node.size)
-            if (twin := next((each for each in alike if _close(ours[each.source], theirs[node.source])), None)) is None:
-                return None
-            unmatched.remove(twin)
-            first_neuron[node] = outline.view.first_neuron[twin]
-    their_outputs, our_outputs = theirs[searched.graph.output], ours[own.graph.output]
-    if unmatched or (matched := _outputs(their_outputs, our_outputs, random)) is None:
+    if (twins := _twins(searched.graph, points[inputs], own.graph, points)) is None:
         return None
+    # Outputs can be equal all over the box. With a random value for each neuron, only equal functions are.
+    noise = {twin: random.normal(size=(twin.size, _POINTS)) for twin in twins.values()}
+    points = random.normal(size=points.shape)
+    their_outputs = _outputs_with(searched.graph, points[inputs], {node: noise[twin] for node, twin in twins.items()})
+    our_outputs = _outputs_with(own.graph, points, noise)
+    if (matched := _outputs(their_outputs, our_outputs, random)) is None:
+        return None
+    first_neuron = {node: outline.view.first_neuron[twin] for node, twin in twins.items()}
     outputs, scales = matched
     limits = np.full((len(own.limits), len(searched)), np.inf)
     margins = (searched.limits - their_outputs[:, :1]) / scales[:, None]
@@ -64,6 +62,24 @@ def match(searched: Problem, inputs: Array, outline: Outline) -> Match | None:
     is_same = np.isclose(our_cases, their_cases[:, nearest], _TOLERANCE, _TOLERANCE).all(axis=0)
     cases = dict(zip(np.flatnonzero(is_same).tolist(), searched.cases[nearest[is_same]].tolist(), strict=True))
     return Match(inputs, first_neuron, outputs, scales, cases)
+
+
+def _twins(searched: Graph, their_points: Array, own: Graph, our_points: Array) -> dict[Node, Node] | None:
+    """For each activation of the searched graph, the one of our own that the same values enter."""
+    theirs, ours = searched.evaluate(their_points), own.evaluate(our_points)
+    unmatched, twins = [node for node in own.nodes if isinstance(node, Unary)], dict[Node, Node]()
+    for node in searched.nodes:
+        if isinstance(node, Unary):
+            alike = (each for each in unmatched if each.activation is node.activation and each.size == node.size)
+            if (twin := next((each for each in alike if _close(ours[each.source], theirs[node.source])), None)) is None:
+                return None
+            unmatched.remove(twin)
+            twins[node] = twin
+    return None if unmatched else twins
+
+
+def _outputs_with(graph: Graph, points: Array, given: dict[Node, Array]) -> Array:
+    return graph.evaluate(points, lambda node, values: given.get(node, values[node]))[graph.output]
 
 
 def _outputs(theirs: Array, ours: Array, random: np.random.Generator) -> tuple[Array, Array] | None:

@@ -61,7 +61,7 @@ def _searches(problem: Problem, context: SearchContext, refined: int | None) -> 
     # A certificate's hints must name the neurons of the graph as it was given.
     is_free_to_choose = refined is None and not context.needs_hints
     if is_free_to_choose:
-        problem = simplified(problem)
+        problem = simplified(problem, context.records)
     if context.attack:
         yield attack(problem, context, nanoseconds=2e6)
     if is_free_to_choose and suitability.suits_box_splitting(problem):
