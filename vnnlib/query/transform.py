@@ -136,4 +136,6 @@ def replaced(
 def _rebuilt(node: Node, parts: list[Any]) -> Node:
     if isinstance(node, Compare):
         return replace(node, left=parts[0], right=parts[1])
-    return replace(node, operands=tuple(parts)) if isinstance(node, Arithmetic | And | Or) else node
+    if isinstance(node, Arithmetic):
+        return Arithmetic(node.operator, tuple(parts))
+    return replace(node, operands=tuple(parts)) if isinstance(node, And | Or) else node

@@ -83,7 +83,6 @@ class _InputSplitting:
         self._rows = np.where(np.take_along_axis(is_limited, rows, axis=0), rows, rows[0])
         self._frontier = _FullBatches(self._size)
         self._is_too_deep = False
-        self.count = 0
 
     def search(self, gives_up: Callable[[], bool]) -> Result:
         problem = self._problem
@@ -98,7 +97,6 @@ class _InputSplitting:
 
     def _expand(self, boxes: Boxes) -> Expansion[Boxes]:
         problem, box = self._problem, Domain(boxes.lower, boxes.upper)
-        self.count += len(boxes.case)
         self._context.report(np.nan, len(self._frontier) * self._size + len(boxes.case))
         enclosure = enclose(problem.graph, box, self._context)
         assert enclosure.forward is not None

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vnnkit.verifier.bounds.ascent import GradientAscent
-from vnnkit.verifier.bounds.matrix_free.mccormick import ProductPlanes, least_on_corners
+from vnnkit.verifier.bounds.matrix_free.mccormick import Plane, ProductPlanes, least_on_corners
 from vnnkit.verifier.bounds.matrix_free.neurons import Group, Neurons
 from vnnkit.verifier.bounds.matrix_free.planes import Interval, back_substitute
-from vnnkit.verifier.bounds.relaxations import relaxation
+from vnnkit.verifier.bounds.relaxations import Relaxation, Substitution, relaxation
 from vnnkit.verifier.network.domain import dot
 from vnnkit.verifier.network.graph import Affine, Node, Unary
 from vnnkit.verifier.network.rounding import TINY, Array, gamma, size_of
@@ -35,7 +35,7 @@ class GraphPoint(NamedTuple):
     parameters: Array
     objective: Array
     input_weights: Array
-    substitutions: dict[Node, Any]
+    substitutions: dict[Node, Substitution | Plane]
     estimate: Array
     rows: Array | None = None
 
@@ -46,16 +46,11 @@ class GraphDual(GradientAscent[GraphPoint]):
     def __init__(self, neurons: Neurons, goal: Array | Limits, rows: Interval | None = None) -> None:
         self._neurons, self._goal, self.rows = neurons, goal, rows or neurons.root
         self._graph, self._domain = neurons.enclosure.graph, neurons.enclosure.domain
-        rough, rough_root = (tuple(side.astype(np.float32) for side in each) for each in (self.rows, neurons.root))
         self.relaxations: dict[Node, Any] = {}
         self._spans: dict[Node, slice] = {}
         count = 0
         for node, group in neurons.groups.items():
-            entering, root = group.entering(rough), group.entering(rough_root)  # type: ignore[arg-type]
-            if isinstance(node, Unary):
-                self.relaxations[node] = lines = relaxation(node.activation, *entering[0], root[0])
-            else:
-                self.relaxations[node] = lines = ProductPlanes(*entering, (root[0], root[1]) if rows else None)
+            self.relaxations[node] = lines = _relaxation(group, self.rows, neurons.root, is_split=rows is not None)
             self._spans[node] = slice(count, count + len(lines.start))
             count += len(lines.start)
         self._shares = slice(count, None)
@@ -150,11 +145,10 @@ class GraphDual(GradientAscent[GraphPoint]):
                 multiplier[group.elements] = each
             return self._least_remainder(group, weights[group.elements], own)
 
-        is_limits = isinstance(self._goal, Limits)
         objective = point.objective.astype(np.float64) if isinstance(self._goal, Limits) else self._goal
         linear = back_substitute(self._graph, self._neurons.planes, objective, relax)
         bound = self._domain.least(linear.weights) + linear.constant
-        if is_limits:
+        if isinstance(self._goal, Limits):
             bound -= dot(objective, self._limits + gamma(len(objective)) * np.abs(self._limits))
         return np.where(np.isfinite(bound), bound - gamma(0) * np.abs(bound) - TINY, -np.inf)
 
@@ -169,6 +163,13 @@ class GraphDual(GradientAscent[GraphPoint]):
         return np.asarray((least - gamma(2 * len(self._graph.nodes) + node.size) * sizes).sum(axis=0))
 
 
-def _multipliers(substitution: Any) -> tuple[Array, ...]:
+def _relaxation(group: Group, rows: Interval, root: Interval, is_split: bool) -> Relaxation | ProductPlanes:
+    own, at_root = (group.entering((low.astype(np.float32), high.astype(np.float32))) for low, high in (rows, root))
+    if isinstance(group.node, Unary):
+        return relaxation(group.node.activation, *own[0], at_root[0])
+    return ProductPlanes(own[0], own[1], (at_root[0], at_root[1]) if is_split else None)
+
+
+def _multipliers(used: Substitution | Plane) -> tuple[Array, ...]:
     """One for each source of the node."""
-    return substitution.multipliers if hasattr(substitution, "multipliers") else (substitution.multiplier,)
+    return used.multipliers if isinstance(used, Plane) else (used.multiplier,)

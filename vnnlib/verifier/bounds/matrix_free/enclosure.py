@@ -6,6 +6,7 @@ A bound on what enters a node is the best of intervals, of forward bounds where 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Enclosure:
             if node in cone.copies:
                 part.planes[node] = planes_of(node, (), own, len(self.graph.nodes))
             else:
-                part.planes[node] = self.planes[origin].mapped(lambda array, kept=elements: array[kept])
+                part.planes[node] = self.planes[origin].mapped(itemgetter(elements))
         return part
 
     def lower_bounds(self, objective: Array) -> Array:
@@ -61,6 +62,7 @@ class Enclosure:
         """The elements of an elementwise node that are not linear on the box, as far as its sources' ranges show."""
         own = node.range(self.ranges)
         gap = planes_of(node, self.entering(node), own, 0).gap
+        assert gap is not None
         is_linear = np.isfinite(own.magnitude) & (gap <= _NEGLIGIBLE * own.magnitude + 1e9 * TINY)
         return np.flatnonzero(~is_linear)
 
@@ -91,7 +93,7 @@ def enclose(graph: Graph, domain: Domain, deadline: Deadline, narrowing: Narrowi
         ranges[node] = _range_on_boxes(node, ranges, entering)
         planes[node] = own = planes_of(node, entering, ranges[node], count)
         if forward is not None:
-            forward.add_band(node, own.slopes, own.offset, own.gap + own.rounding)  # type: ignore[operator]
+            forward.add_band(node, own.slopes, own.offset, np.add(*own.errors))
     return enclosure
 
 

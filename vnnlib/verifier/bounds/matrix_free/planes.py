@@ -34,6 +34,10 @@ class Planes(NamedTuple):
     gap: Array | None = None
     lean: Array | None = None
 
+    @property
+    def errors(self) -> list[Array]:
+        return [error for error in (self.rounding, self.gap) if error is not None]
+
     def mapped(self, change: Callable[[Array], Array]) -> "Planes":
         rounding, gap, lean = (None if part is None else change(part) for part in self[2:])
         return Planes(tuple(map(change, self.slopes)), change(self.offset), rounding, gap, lean)
@@ -88,7 +92,7 @@ def back_substitute(
     for node in reversed(graph.nodes):
         weights, own = pending[node] if node is graph.input else pending.pop(node), planes[node]
         constant += dot(weights, own.offset)
-        if errors := [error for error in (own.rounding, own.gap) if error is not None]:
+        if errors := own.errors:
             sizes = np.abs(weights)
             constant -= sum(dot(sizes, error) for error in errors)
         if isinstance(node, Affine):
