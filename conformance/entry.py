@@ -11,12 +11,13 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from vnnkit.conformance.checks.tools import NO_INSTALLATION, check_tool
+from vnnkit.conformance.running.tools import INSTALL_SCRIPT, PREPARE_SCRIPT
 from vnnkit.diagnostics import Finding, error
 from vnnkit.files import PathLike, new_folder, write_bytes, write_text
+from vnnkit.kinds import RUN_SCRIPT
 from vnnkit.tables import format_rows
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_SCRIPTS = ("install_tool.sh", "prepare_instance.sh", "run_instance.sh")
 _PACKAGES = ("vnnkit", "vnnkit.spec", "vnnkit.conformance", "vnnkit.converters")
 
 
@@ -28,14 +29,15 @@ def new_tool(folder: PathLike, solver: Sequence[str] = ("vnnkit",), install: str
     if not solver:
         raise error("bad-argument", "the solver's command is empty")
     installs_ourselves = solver[0] == "vnnkit" and not install
+    templates = {name: _TEMPLATES / name for name in (INSTALL_SCRIPT, PREPARE_SCRIPT, RUN_SCRIPT)}
     if installs_ourselves:
-        install = (_TEMPLATES / "install_vnnkit.sh").read_text(encoding="utf-8").strip()
+        templates[INSTALL_SCRIPT] = _TEMPLATES / "install_vnnkit.sh"
     command = " ".join([_program(solver[0], bool(install)), *map(shlex.quote, solver[1:])])
     blanks = {"@SOLVER@": command, "@INSTALL@": install or NO_INSTALLATION}
     with new_folder(folder) as scratch:
         write_bytes(scratch / "adapter.py", (_TEMPLATES / "adapter.py").read_bytes())
-        for name in _SCRIPTS:
-            template = (_TEMPLATES / name).read_text(encoding="utf-8")
+        for name, path in templates.items():
+            template = path.read_text(encoding="utf-8")
             write_text(scratch / name, re.sub("@[A-Z]+@", lambda blank: blanks[blank[0]], template))
             (scratch / name).chmod(0o755)
         if installs_ourselves:

@@ -17,7 +17,7 @@ _FORMULA_STARTS = tuple("=+-@\t\r")
 def save(audit: Audit, folder: Path) -> None:
     for name, witness in audit.witnesses.items():
         write_bytes(folder / name, witness)
-    tables = map(_format_table, (audit.ranking(), audit.scores, audit.rows))
+    tables = [_format_table(audit.ranking()), _format_table(audit.scores), _format_table(audit.rows)]
     texts = [format_report(audit), json.dumps(audit.to_json(), indent=1) + "\n", *tables]
     for name, text in zip(FILES, texts, strict=True):
         # A file's name may hold bytes that are not UTF-8.

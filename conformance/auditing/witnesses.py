@@ -98,7 +98,7 @@ def satisfies(form: LinearForm, point: Array, tolerance: float) -> bool:
     inputs, boxes = point[: form.input_count], form.boxes
     above = _below(boxes.lower - tolerance, inputs, boxes.lower_strict)
     below = _below(inputs, boxes.upper + tolerance, boxes.upper_strict)
-    in_box = (above & below).all(axis=1)
+    in_box = np.asarray((above & below).all(axis=1))
     row_of_entry = np.repeat(np.arange(len(form.rhs)), np.diff(form.entry_starts))
     sums = np.bincount(row_of_entry, form.coefficients * point[form.variables], len(form.rhs))
     failing = ~_below(sums, form.rhs + tolerance, form.strict)

@@ -136,7 +136,7 @@ class _Drawer:
             raise error("bad-argument", "random instances need Gemm, or MatMul and Add, among the operators")
 
     def _one_of(self, options: Sequence[T]) -> T:
-        return options[self._random.integers(len(options))]
+        return options[int(self._random.integers(len(options)))]
 
     def _chance(self, probability: float) -> bool:
         return bool(self._random.random() < probability)

@@ -53,7 +53,7 @@ def plant(design: Design) -> Planted | None:
         query = format_random_query(design, landscape.boxes, clauses)
         if design.verdict == "sat":
             witness = accept(open_instance(parse_query(query), model), {"X": planner.point})
-            return witness and Planted(design, model, query, str(witness).encode())
+            return None if witness is None else Planted(design, model, query, str(witness).encode())
         if certificate := _certificate(real, model):
             return Planted(design, model, query, certificate)
     return None
@@ -134,10 +134,11 @@ class _Planner:
         self._inputs = len(landscape.needle)
         self._label = int(self._random.integers(design.outputs))
         self._key = self._direction()
-        if self._has_needle and self._key @ (landscape.at(landscape.needle)[0] - landscape.samples[0]) < 0:
-            self._key = self._key if self._is_classes else -self._key
+        [tip] = landscape.at(landscape.needle)
+        if self._has_needle and not self._is_classes and self._key @ (tip - landscape.samples[0]) < 0:
+            self._key = -self._key  # So that the needle points upward.
         # The witness hides at the top of a slope, or else in a small window on every quantity.
-        self._row = landscape.at(landscape.needle)[0] if design.pinned else landscape.highest(self._key)
+        self._row = tip if design.pinned else landscape.highest(self._key)
         self.point = self._row[: self._inputs]
         self.shift = np.zeros(design.outputs)
 
@@ -149,7 +150,8 @@ class _Planner:
         random, outputs = self._random, self._design.outputs
         on_inputs, on_outputs = np.zeros(self._inputs), np.zeros(outputs)
         if self._is_classes:
-            rival = (self._label + random.integers(1, outputs)) % outputs if rival is None else rival
+            if rival is None:
+                rival = (self._label + int(random.integers(1, outputs))) % outputs
             on_outputs[[rival, self._label]] = 1, -1
         elif self._design.terms == "linear":
             on_outputs[random.integers(outputs, size=3)] = random.choice([-3, -0.5, 0.001, 0.25, 2], 3)
@@ -167,12 +169,12 @@ class _Planner:
         return float(max(self._share * spread, _ROUNDING * sizes @ np.abs(direction)))
 
     def _holding(self, direction: Array) -> Comparison:
-        value = self._row @ direction
+        value = float(self._row @ direction)
         margin = self._margin(direction, value)
         return Comparison(direction, _rounded(value - margin, margin), self._design.strict)
 
     def _impossible(self, direction: Array) -> Comparison:
-        top = self._landscape.highest(direction) @ direction
+        top = float(self._landscape.highest(direction) @ direction)
         margin = self._margin(direction, top)
         return Comparison(direction, _rounded(top + margin, margin), self._design.strict)
 

@@ -1,3 +1,8 @@
+#!/usr/bin/env bash
+# install_tool.sh v1
+set -euo pipefail
+[ "${1:-}" = v1 ] || { echo "expected the interface version v1" >&2; exit 1; }
+cd "$(dirname "$0")"
 # A node may have an old Python, or one without `venv`. The system's packages are the last resort.
 system_install() {
     local sudo=
