@@ -6,11 +6,11 @@ from contextlib import closing
 from pathlib import Path
 
 from vnnkit import spec
-from vnnkit.conformance.auditing.copies import Listing
+from vnnkit.conformance.auditing.copies import ListedRow
 from vnnkit.conformance.auditing.dispute import Dispute
 from vnnkit.conformance.auditing.field import FATES, Field, read_field
 from vnnkit.conformance.auditing.saving import FILES, save
-from vnnkit.conformance.auditing.scores import Audit, Score, benchmark_scores
+from vnnkit.conformance.auditing.scores import Audit, BenchmarkScore, benchmark_scores
 from vnnkit.conformance.benchmarks.benchmark import Benchmark, open_benchmarks
 from vnnkit.conformance.benchmarks.loader import Loader
 from vnnkit.conformance.findings import grouped, some_of
@@ -100,7 +100,7 @@ def _settle(
                 yield by_row[row]
 
 
-def _record(report: Audit, benchmark: Benchmark, disputes: list[Dispute], is_field: bool) -> list[Score]:
+def _record(report: Audit, benchmark: Benchmark, disputes: list[Dispute], is_field: bool) -> list[BenchmarkScore]:
     rows = []
     for dispute in disputes:
         name = _evidence_name(dispute.listing, is_field)
@@ -116,7 +116,7 @@ def _record(report: Audit, benchmark: Benchmark, disputes: list[Dispute], is_fie
     return scores
 
 
-def _evidence_name(listing: Listing, is_field: bool) -> str:
+def _evidence_name(listing: ListedRow, is_field: bool) -> str:
     name = listing.copy.witness_name(listing.row)
     return f"{listing.copy.name}/{name}" if is_field else name
 
@@ -132,6 +132,6 @@ def _check_output(output: Path, field: Field, benchmarks: list[Benchmark], is_fi
     )
 
 
-def _summary(scores: list[Score]) -> str:
+def _summary(scores: list[BenchmarkScore]) -> str:
     line = f"{scores[0].benchmark}: " + ", ".join(f"{score.tool} {score.points}" for score in scores)
     return line if all(score.complete for score in scores) else f"{line} (incomplete)"

@@ -12,7 +12,7 @@ from vnnkit.files import locate
 from vnnkit.kinds import INDEX, VERSIONS
 
 
-class Listing(NamedTuple):
+class ListedRow(NamedTuple):
     """An instance as one copy lists it."""
 
     copy: Benchmark
@@ -34,21 +34,21 @@ class Copies:
                 with suppress(VnnkitError):
                     copies.append(open_benchmark(folder))
         self._matchers = [(copy, Matcher(copy)) for copy in copies]
-        self._first: dict[Listing, Listing] = {}
-        by_files: dict[tuple[tuple[str, ...], int], Listing] = {}
+        self._first: dict[ListedRow, ListedRow] = {}
+        by_files: dict[tuple[tuple[str, ...], int], ListedRow] = {}
         for copy in copies:
             repeats: Counter[tuple[str, ...]] = Counter()
             for row in copy.rows:
                 repeats[row.paths] += 1
-                self._first[Listing(copy, row)] = by_files.setdefault(
-                    (row.paths, repeats[row.paths]), Listing(copy, row)
+                self._first[ListedRow(copy, row)] = by_files.setdefault(
+                    (row.paths, repeats[row.paths]), ListedRow(copy, row)
                 )
 
-    def listings(self, result: Result) -> list[Listing]:
+    def listings(self, result: Result) -> list[ListedRow]:
         """The rows that the result can be about: those in the copy that it names, and then the others."""
-        found = [Listing(copy, row) for copy, matcher in self._matchers for row in matcher.rows(result.row)]
+        found = [ListedRow(copy, row) for copy, matcher in self._matchers for row in matcher.rows(result.row)]
         return sorted(found, key=lambda listing: result.version not in (None, listing.copy.version))
 
-    def instance(self, listing: Listing) -> Listing:
+    def instance(self, listing: ListedRow) -> ListedRow:
         """The same for all copies of one instance."""
         return self._first[listing]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vnnkit.conformance.auditing.copies import Listing
+from vnnkit.conformance.auditing.copies import ListedRow
 from vnnkit.conformance.auditing.field import Entry
 from vnnkit.conformance.auditing.scores import Judgement
 from vnnkit.conformance.auditing.witnesses import Ruling, WitnessJudge
@@ -21,7 +21,7 @@ _CLAIMS = ("sat", "unsat")
 class Dispute:
     """With `reference`, all that we know counts against an `unsat`. Without, only what the scorer would count."""
 
-    def __init__(self, listing: Listing, entries: list[Entry], rules: ScoringRules, reference: bool) -> None:
+    def __init__(self, listing: ListedRow, entries: list[Entry], rules: ScoringRules, reference: bool) -> None:
         self.listing, self._entries, self._rules, self._reference = listing, entries, rules, reference
         self._rulings: dict[Entry, Ruling] = {}
         self._certificates: dict[Entry, Validation] = {}
@@ -151,7 +151,7 @@ class Dispute:
         return "refuted", rules.right_points, f"{reason}, which the scorer of {rules.year} does not count against it"
 
 
-def _require_files(listing: Listing, loader: Loader) -> None:
+def _require_files(listing: ListedRow, loader: Loader) -> None:
     """There is nothing to replay, so the query, which may be huge, is not read."""
     copy, row = listing
     if not locate(copy.file(row.query)).is_file():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from vnnkit.certificate.format import SUFFIX
-from vnnkit.conformance.auditing.copies import Copies, Listing
+from vnnkit.conformance.auditing.copies import Copies, ListedRow
 from vnnkit.conformance.auditing.names import plain, tool_names
 from vnnkit.conformance.benchmarks.benchmark import WITNESS_SUFFIX, Benchmark, Row
 from vnnkit.conformance.findings import grouped, some_of
@@ -27,7 +27,7 @@ class Entry:
     """A tool's answer. `version` is the copy that its row names, and `evidence` its witness or certificate."""
 
     tool: str
-    listing: Listing
+    listing: ListedRow
     version: str | None
     answer: str
     seconds: float
@@ -39,7 +39,7 @@ class Field:
     """`entries` goes by benchmark, instance and tool. `fates` counts what became of all the rows in `files`."""
 
     files: list[Path]
-    entries: dict[str, dict[Listing, dict[str, Entry]]] = field(default_factory=dict)
+    entries: dict[str, dict[ListedRow, dict[str, Entry]]] = field(default_factory=dict)
     fates: Counter[str] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
 
@@ -78,7 +78,7 @@ def read_field(path: Path, benchmarks: Iterable[Benchmark]) -> Field:
 class _Reader:
     def __init__(self, found: Field, copies: dict[str, Copies]) -> None:
         self.found, self.copies = found, copies
-        self._sources: dict[tuple[str, Listing], Path] = {}
+        self._sources: dict[tuple[str, ListedRow], Path] = {}
 
     def groups(self, file: Path) -> dict[str, list[Result]]:
         """The file's rows, by the name that they give their benchmark."""
@@ -119,7 +119,7 @@ class _Reader:
         return self.copies[best] if best is not None and 2 * hits[best] >= len(results) else None
 
     def place(self, file: Path, tool: str, copies: Copies, results: list[Result]) -> None:
-        evidence, seen, placed = _Evidence(file.parent, copies.main), set[Listing](), []
+        evidence, seen, placed = _Evidence(file.parent, copies.main), set[ListedRow](), []
         for result in results:
             listings = [each for each in copies.listings(result) if copies.instance(each) not in seen]
             if not listings:
@@ -159,7 +159,7 @@ class _Evidence:
         is_first_format = read_record(folder).get("format") == 1
         self._first_format = first_format_witnesses(benchmark) if is_first_format else {}
 
-    def entry(self, tool: str, listings: list[Listing], result: Result) -> Entry:
+    def entry(self, tool: str, listings: list[ListedRow], result: Result) -> Entry:
         listing, answer, evidence = listings[0], result.outcome.answer, None
         if answer == "unsat":
             evidence = self._first_of([listing.copy.stem(listing.row) + SUFFIX])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from vnnkit.conformance.auditing.scores import Audit, Judgement, Score
+from vnnkit.conformance.auditing.scores import Audit, BenchmarkScore, Judgement
 from vnnkit.diagnostics import plural
 from vnnkit.markup import Numeral, table
 
@@ -89,7 +89,7 @@ def _benchmark(audit: Audit, name: str) -> str:
     return _folded(title, "".join(parts), is_open=len(audit.sizes) == 1)
 
 
-def _score_cells(score: Score) -> list[object]:
+def _score_cells(score: BenchmarkScore) -> list[object]:
     counts = [score.sat, score.unsat, score.wrong, score.late, score.unjudged, score.missing]
     return [score.tool, score.points, _percent(score.normalised, score.complete), *counts]
 

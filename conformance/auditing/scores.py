@@ -52,7 +52,7 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class Score:
+class BenchmarkScore:
     """One tool on one benchmark. `normalised` is its share of the best tool's points, in percent, and at least 0.
 
     `missing` instances have no row. The score is `complete` without those, and if no tool has an unjudged answer.
@@ -96,12 +96,12 @@ def totals_by_tool(rows: Iterable[Judgement]) -> dict[str, dict[str, int]]:
     return {tool: {name: totals[tool][name] for name in TOTALS} for tool in ranked}
 
 
-def benchmark_scores(benchmark: str, instances: int, rows: list[Judgement]) -> list[Score]:
+def benchmark_scores(benchmark: str, instances: int, rows: list[Judgement]) -> list[BenchmarkScore]:
     totals, answered = totals_by_tool(rows), Counter(row.tool for row in rows)
     best = max(total["points"] for total in totals.values())
     all_judged = not any(row.unjudged for row in rows)
     return [
-        Score(
+        BenchmarkScore(
             benchmark,
             tool,
             points=total["points"],
@@ -131,7 +131,7 @@ class Audit(Displayed):
     findings: list[Finding]
     sizes: dict[str, int] = field(default_factory=dict)
     rows: list[Judgement] = field(default_factory=list)
-    scores: list[Score] = field(default_factory=list)
+    scores: list[BenchmarkScore] = field(default_factory=list)
     witnesses: dict[str, bytes] = field(default_factory=dict, repr=False)
 
     @property
@@ -152,7 +152,7 @@ class Audit(Displayed):
 
     def ranking(self) -> list[Rank]:
         """Tools with equal scores share a rank."""
-        by_tool: dict[str, list[Score]] = defaultdict(list)
+        by_tool: dict[str, list[BenchmarkScore]] = defaultdict(list)
         for score in self.scores:
             by_tool[score.tool].append(score)
         sums = {tool: sum(score.normalised for score in scores) for tool, scores in by_tool.items()}

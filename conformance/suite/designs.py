@@ -40,7 +40,7 @@ _MOST_DIFFICULTY = 25
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerDesign:
     """`variant` picks the operator's attributes. The layer's values are about 10 ** `scale`."""
 
     kind: str = "dense"
@@ -51,7 +51,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Design:
+class InstanceDesign:
     """The network is its `layers` and then a dense one. With a `side`, each input is a square image channel.
 
     The query has `clauses` assertions on outputs, each an `or` of `alternatives`, each an `and` of `comparisons`.
@@ -65,7 +65,7 @@ class Design:
     opset: int = 13
     version: str = "1.0"
     element_type: str = "real"
-    layers: tuple[Layer, ...] = ()
+    layers: tuple[LayerDesign, ...] = ()
     inputs: int = 1
     side: int = 0
     outputs: int = 1
@@ -120,7 +120,7 @@ class Abilities:
         )
 
 
-def draw_design(seed: int, number: int, abilities: Abilities) -> Design:
+def draw_design(seed: int, number: int, abilities: Abilities) -> InstanceDesign:
     """Instance `number` of the series that `seed` names."""
     drawer = _Drawer(np.random.default_rng([seed, number]), abilities)
     return drawer.with_query(drawer.network())
@@ -151,13 +151,13 @@ class _Drawer:
         favoured = ("LeakyRelu", "Sigmoid", "Tanh")
         return self._one_of([None, *(n for n in (*PIECEWISE_LINEAR, *CURVED, *favoured) if n in self._operators)])
 
-    def _layer(self, kind: str, width: int) -> Layer:
+    def _layer(self, kind: str, width: int) -> LayerDesign:
         activation = self._activation()
         scale = 0 if activation in CURVED else self._scale()
-        return Layer(kind, width, activation, int(self._random.integers(VARIANTS)), scale)
+        return LayerDesign(kind, width, activation, int(self._random.integers(VARIANTS)), scale)
 
-    def network(self) -> Design:
-        design = Design(
+    def network(self) -> InstanceDesign:
+        design = InstanceDesign(
             seed=int(self._random.integers(1 << 31)),
             dense=self._one_of(self._dense),
             opset=self._abilities.opset,
@@ -177,11 +177,11 @@ class _Drawer:
             layers = [*(self._layer(kind, self._one_of((1, 2, 4, 6))) for kind in kinds), *layers[: depth // 2][:1]]
             design = replace(design, inputs=self._one_of((1, 2, 3)), side=self._one_of((3, 4, 5, 7)))
         elif "Relu" in self._operators and self._chance(0.12):
-            layers = [Layer("needle", self._one_of(_WIDTHS[:6]))]
+            layers = [LayerDesign("needle", self._one_of(_WIDTHS[:6]))]
             design = replace(design, inputs=self._one_of((2, 3, 5)))
         return replace(design, layers=tuple(layers))
 
-    def with_query(self, design: Design) -> Design:
+    def with_query(self, design: InstanceDesign) -> InstanceDesign:
         abilities = self._abilities
         version = self._one_of(abilities.versions)
         terms = ["bound"] * 3

@@ -10,9 +10,9 @@ from vnnkit.certificate.format import SUFFIX
 from vnnkit.conformance.benchmarks.benchmark import WITNESS_SUFFIX, Row, format_index
 from vnnkit.conformance.running.tools import Tool
 from vnnkit.conformance.suite.cases import Case
-from vnnkit.conformance.suite.designs import Abilities, Design, draw_design
+from vnnkit.conformance.suite.designs import Abilities, InstanceDesign, draw_design
 from vnnkit.conformance.suite.planting import Planted, plant_either
-from vnnkit.conformance.suite.shrinking import Counterexample, shrink
+from vnnkit.conformance.suite.shrinking import FailedInstance, shrink
 from vnnkit.conformance.suite.trials import Trial, try_case
 from vnnkit.files import new_folder, write_bytes, write_text
 from vnnkit.kinds import INDEX
@@ -32,26 +32,27 @@ def random_trials(
         case = Case(name, design.version, planted.query, {"N": planted.model}, design.verdict, why=_WHY[design.verdict])
         return try_case(tool, case, timeout, lenient=True)
 
-    shrunken: list[Design] = []
+    shrunken: list[InstanceDesign] = []
     for number in range(count):
         name = f"random-{seed}-{number}"
         planted = plant_either(draw_design(seed, number, abilities))
         trial = attempt(planted)
         if trial.status == "failed" and output is not None:
-            small = shrink(Counterexample(planted, trial), attempt, shrunken)
+            small = shrink(FailedInstance(planted, trial), attempt, shrunken)
             shrunken.append(small.planted.design)
             _save(small, output / name, timeout)
             trial = replace(small.trial, folder=str(output / name))
         yield trial
 
 
-def _save(failure: Counterexample, folder: Path, timeout: float) -> None:
+def _save(failure: FailedInstance, folder: Path, timeout: float) -> None:
     planted, trial = failure.planted, failure.trial
     model_path, query_path = _ROW.paths
     evidence = _ROW.label + (WITNESS_SUFFIX if trial.expected == "sat" else SUFFIX)
+    detail = "." if trial.fault == "answer" else f": {trial.reason}"
     page = (
         f"The right answer is {trial.expected}, as {evidence} shows.\n"
-        f"The tool answered {trial.answer}: {trial.reason}\n\n"
+        f"The tool answered {trial.answer}{detail}\n\n"
         f"{onnx.printer.to_text(planted.model.graph)}\n\n{planted.query}"
     )
     with new_folder(folder) as scratch:

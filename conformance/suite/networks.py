@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from vnnkit.conformance.suite.designs import Design, Layer
+from vnnkit.conformance.suite.designs import InstanceDesign, LayerDesign
 from vnnkit.query.tree import Array
 
 # The needle's base, as a share of the box's radius, and its height, where other neurons are near 1.
@@ -19,12 +19,14 @@ _ATTRIBUTES: dict[str, dict[str, tuple[float, ...]]] = {
 }
 
 
-def input_shape(design: Design) -> tuple[int, ...]:
+def input_shape(design: InstanceDesign) -> tuple[int, ...]:
     """Without the batch."""
     return (design.inputs, design.side, design.side) if design.side else (design.inputs,)
 
 
-def build_network(design: Design, needle: Array, shift: Array | float = 0.0, batch: int | str = 1) -> onnx.ModelProto:
+def build_network(
+    design: InstanceDesign, needle: Array, shift: Array | float = 0.0, batch: int | str = 1
+) -> onnx.ModelProto:
     """A `needle` layer is zero except very near that point. `shift` is added to the outputs' biases."""
     builder = _Builder(design, needle)
     for layer in design.layers:
@@ -44,7 +46,7 @@ def build_network(design: Design, needle: Array, shift: Array | float = 0.0, bat
 class _Builder:
     """`_tensor` is the newest tensor. It has `_shape` without the batch, and values of about 10 ** `_scale`."""
 
-    def __init__(self, design: Design, needle: Array) -> None:
+    def __init__(self, design: InstanceDesign, needle: Array) -> None:
         self._design, self._needle, self._random = design, needle, np.random.default_rng([design.seed, 1])
         self._tensor, self._shape, self._scale = "X", input_shape(design), design.input_scale
         self.nodes: list[onnx.NodeProto] = []
@@ -65,8 +67,8 @@ class _Builder:
         self._tensor = f"T{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [self._tensor], f"N{len(self.nodes)}", **attributes))
 
-    def add(self, layer: Layer) -> None:
-        on_images: dict[str, Callable[[Layer], None]] = {
+    def add(self, layer: LayerDesign) -> None:
+        on_images: dict[str, Callable[[LayerDesign], None]] = {
             "Conv": self._convolution,
             "MaxPool": self._pooling,
             "AveragePool": self._pooling,
@@ -79,7 +81,7 @@ class _Builder:
             self._flat_layer(layer)
         self._activate(layer)
 
-    def _flat_layer(self, layer: Layer) -> None:
+    def _flat_layer(self, layer: LayerDesign) -> None:
         before, [size] = self._tensor, self._shape
         match layer.kind:
             case "needle":
@@ -99,7 +101,7 @@ class _Builder:
                 self.dense(layer.width, layer.scale)
                 self._elementwise(layer)
 
-    def _elementwise(self, layer: Layer) -> None:
+    def _elementwise(self, layer: LayerDesign) -> None:
         if layer.kind == "Sub":
             operands: list[str | Array] = [self._tensor, self._draw(layer.width, scale=self._scale)]
             self._emit("Sub", *(reversed(operands) if layer.variant % 2 else operands))
@@ -108,7 +110,7 @@ class _Builder:
         elif layer.kind == "BatchNormalization":
             self._normalisation(layer)
 
-    def _activate(self, layer: Layer) -> None:
+    def _activate(self, layer: LayerDesign) -> None:
         if layer.activation == "Clip":
             self._emit("Clip", self._tensor, *(np.array(limit * 10.0**self._scale) for limit in (-0.5, 0.8)))
         elif layer.activation:
@@ -153,7 +155,7 @@ class _Builder:
         self._emit("Relu", self._tensor)
         self._scale = 0
 
-    def _normalisation(self, layer: Layer) -> None:
+    def _normalisation(self, layer: LayerDesign) -> None:
         channels, scale = self._shape[0], self._scale
         variance = (0.5 + np.abs(self._draw(channels))) * 100.0**scale
         factor, bias, mean = (self._draw(channels, scale=scale) for _ in range(3))
@@ -169,11 +171,11 @@ class _Builder:
         self._shape = (channels, *((side - kernel) // stride + 1 for side in padded))
         return {"kernel_shape": [kernel, kernel], "strides": [stride, stride], "pads": pads}
 
-    def _pooling(self, layer: Layer) -> None:
+    def _pooling(self, layer: LayerDesign) -> None:
         counted = {"count_include_pad": 1} if layer.kind == "AveragePool" and layer.variant == 5 else {}
         self._emit(layer.kind, self._tensor, **self._window(layer.variant, 2), **counted)
 
-    def _convolution(self, layer: Layer) -> None:
+    def _convolution(self, layer: LayerDesign) -> None:
         channels = self._shape[0]
         attributes: dict[str, Any] = self._window(layer.variant, 3 if layer.variant in (2, 4, 5) else 2)
         groups = channels if layer.variant == 6 else 1

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from vnnkit.conformance.suite.designs import Design
+from vnnkit.conformance.suite.designs import InstanceDesign
 from vnnkit.conformance.suite.networks import build_network, input_shape
-from vnnkit.conformance.suite.wording import Clause, Comparison, format_random_query
+from vnnkit.conformance.suite.wording import Clause, LowerLimit, format_random_query
 from vnnkit.instance import open_instance
 from vnnkit.model.model import Model
 from vnnkit.query.reading.read import parse_query
@@ -36,13 +36,13 @@ _PROOF_SECONDS = 5.0
 class Planted:
     """`evidence` is the text of a witness for `sat`, and a certificate for `unsat`."""
 
-    design: Design
+    design: InstanceDesign
     model: onnx.ModelProto
     query: str
     evidence: bytes
 
 
-def plant(design: Design) -> Planted | None:
+def plant(design: InstanceDesign) -> Planted | None:
     """None if the design's verdict cannot be established."""
     landscape = _Landscape(design)
     for margin in _MARGINS if design.verdict == "unsat" else _MARGINS[:1]:
@@ -59,7 +59,7 @@ def plant(design: Design) -> Planted | None:
     return None
 
 
-def plant_either(design: Design) -> Planted:
+def plant_either(design: InstanceDesign) -> Planted:
     """Where `unsat` has no certificate, as on operators that the checker does not cover, a `sat` takes its place."""
     others = (replace(design, verdict="sat", seed=design.seed + step) for step in range(100))
     return plant(design) or next(filter(None, map(plant, others)))
@@ -80,7 +80,7 @@ def _certificate(text: str, model: onnx.ModelProto) -> bytes | None:
 class _Landscape:
     """The design's input boxes, as (boxes, 2, inputs), and the network's values on them."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: InstanceDesign) -> None:
         self._random = random = np.random.default_rng([design.seed, 2])
         self._shape = input_shape(design)
         size, unit = math.prod(self._shape), 10.0**design.input_scale
@@ -127,7 +127,7 @@ class _Landscape:
 class _Planner:
     """Chooses the comparisons. All hold at `point`, but for one in each alternative that is meant to be impossible."""
 
-    def __init__(self, design: Design, landscape: _Landscape, margin: float) -> None:
+    def __init__(self, design: InstanceDesign, landscape: _Landscape, margin: float) -> None:
         self._design, self._landscape, self._random = design, landscape, np.random.default_rng([design.seed, 3])
         self._has_needle = any(layer.kind == "needle" for layer in design.layers)
         self._share = max(margin, _NEEDLE_MARGIN) if self._has_needle else margin
@@ -168,30 +168,30 @@ class _Planner:
         spread = max(top, (samples @ direction).max()) - (samples @ direction).min()
         return float(max(self._share * spread, _ROUNDING * sizes @ np.abs(direction)))
 
-    def _holding(self, direction: Array) -> Comparison:
+    def _holding(self, direction: Array) -> LowerLimit:
         value = float(self._row @ direction)
         margin = self._margin(direction, value)
-        return Comparison(direction, _rounded(value - margin, margin), self._design.strict)
+        return LowerLimit(direction, _rounded(value - margin, margin), self._design.strict)
 
-    def _impossible(self, direction: Array) -> Comparison:
+    def _impossible(self, direction: Array) -> LowerLimit:
         top = float(self._landscape.highest(direction) @ direction)
         margin = self._margin(direction, top)
-        return Comparison(direction, _rounded(top + margin, margin), self._design.strict)
+        return LowerLimit(direction, _rounded(top + margin, margin), self._design.strict)
 
-    def _tie(self) -> Comparison:
+    def _tie(self) -> LowerLimit:
         """An input strictly above its upper bound."""
         direction = np.zeros(len(self._key))
         direction[0] = 1
-        return Comparison(direction, self._landscape.boxes[:, 1, 0].max(), strict=True)
+        return LowerLimit(direction, self._landscape.boxes[:, 1, 0].max(), strict=True)
 
-    def _alternative(self, first: Comparison) -> list[Comparison]:
+    def _alternative(self, first: LowerLimit) -> list[LowerLimit]:
         others = [self._holding(self._direction()) for _ in range(self._design.comparisons - 1)]
         if self._design.pinned:
             others += [self._holding(-each.direction) for each in (first, *others)]
         others.insert(self._random.integers(len(others) + 1), first)
         return others
 
-    def _clause(self, is_possible: bool) -> Iterator[list[Comparison]]:
+    def _clause(self, is_possible: bool) -> Iterator[list[LowerLimit]]:
         chosen = self._random.integers(self._design.alternatives)
         for number in range(self._design.alternatives):
             if number == chosen and is_possible:
@@ -207,7 +207,7 @@ class _Planner:
         blocked = self._random.integers(self._design.clauses) if self._design.verdict == "unsat" else None
         return [list(self._clause(number != blocked)) for number in range(self._design.clauses)]
 
-    def _rivals(self) -> Iterator[list[Comparison]]:
+    def _rivals(self) -> Iterator[list[LowerLimit]]:
         """Some class reaches the label's. Such a comparison has no number, so its limit goes into a bias."""
         for rival in range(self._design.outputs):
             if rival != self._label:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
-from vnnkit.conformance.suite.designs import Design, Layer
+from vnnkit.conformance.suite.designs import InstanceDesign, LayerDesign
 from vnnkit.conformance.suite.planting import Planted, plant
 from vnnkit.conformance.suite.trials import Trial
 
@@ -26,18 +26,20 @@ _QUERY = (
 )
 _NUMBERS = ("input_scale", "output_scale", "digits")
 _SIZES = ("inputs", "outputs", "side", "boxes", "clauses", "alternatives", "comparisons")
-_PLAIN = Design()
+_PLAIN = InstanceDesign()
 
 
 @dataclass(frozen=True)
-class Counterexample:
+class FailedInstance:
     """An instance, and how the tool failed on it."""
 
     planted: Planted
     trial: Trial
 
 
-def shrink(failure: Counterexample, attempt: Callable[[Planted], Trial], earlier: Sequence[Design]) -> Counterexample:
+def shrink(
+    failure: FailedInstance, attempt: Callable[[Planted], Trial], earlier: Sequence[InstanceDesign]
+) -> FailedInstance:
     """`earlier` has the shrunken designs of other failures. One that this design contains is a short cut."""
     shrinker = _Shrinker(failure, attempt)
     for known in earlier:
@@ -56,15 +58,15 @@ def shrink(failure: Counterexample, attempt: Callable[[Planted], Trial], earlier
 
 
 class _Shrinker:
-    def __init__(self, failure: Counterexample, attempt: Callable[[Planted], Trial]) -> None:
+    def __init__(self, failure: FailedInstance, attempt: Callable[[Planted], Trial]) -> None:
         self.best, self._attempt = failure, attempt
-        self._tried: set[Design] = set()
+        self._tried: set[InstanceDesign] = set()
 
     @property
-    def design(self) -> Design:
+    def design(self) -> InstanceDesign:
         return self.best.planted.design
 
-    def keeps(self, design: Design) -> bool:
+    def keeps(self, design: InstanceDesign) -> bool:
         """Whether the tool fails on this too. A misread network errs on one side only, so both verdicts are tried."""
         if design == self.design:
             return True
@@ -78,7 +80,7 @@ class _Shrinker:
                 self.best.trial.fault,
                 "answer",
             ):
-                self.best = Counterexample(planted, trial)
+                self.best = FailedInstance(planted, trial)
                 return True
         return False
 
@@ -96,7 +98,7 @@ class _Shrinker:
             self._reset(name)
         for place in range(len(self.design.layers)):
             for name in ("activation", "scale", "kind", "variant"):
-                self.keeps(self._with_layer(place, name, getattr(Layer(), name)))
+                self.keeps(self._with_layer(place, name, getattr(LayerDesign(), name)))
             self._lower(self.design.layers[place].width, partial(self._with_layer, place, "width"))
         for name in _SIZES:
             self._lower(getattr(self.design, name), partial(self._with_field, name))
@@ -109,15 +111,15 @@ class _Shrinker:
             layers = self.design.layers
             self.keeps(replace(self.design, layers=layers[:place] + layers[place + 1 :]))
 
-    def _with_field(self, name: str, value: Any) -> Design:
+    def _with_field(self, name: str, value: Any) -> InstanceDesign:
         return replace(self.design, **{name: value})
 
-    def _with_layer(self, place: int, name: str, value: Any) -> Design:
+    def _with_layer(self, place: int, name: str, value: Any) -> InstanceDesign:
         layers = list(self.design.layers)
         layers[place] = replace(layers[place], **{name: value})
         return replace(self.design, layers=tuple(layers))
 
-    def _lower(self, size: int, sized: Callable[[int], Design]) -> None:
+    def _lower(self, size: int, sized: Callable[[int], InstanceDesign]) -> None:
         """Try the smallest sizes, and then bisect."""
         passing = 0
         while passing + 1 < size:
@@ -127,15 +129,15 @@ class _Shrinker:
             else:
                 passing = middle
 
-    def _reseeded(self, design: Design, count: int) -> Iterator[Design]:
+    def _reseeded(self, design: InstanceDesign, count: int) -> Iterator[InstanceDesign]:
         """A small network may miss the fault by chance, as when its few neurons are all inactive."""
         return (replace(design, seed=design.seed + step) for step in range(count))
 
 
-def _contains(whole: Design, part: Design) -> bool:
+def _contains(whole: InstanceDesign, part: InstanceDesign) -> bool:
     """Whether shrinking could lead from one to the other."""
     remaining = iter(whole.layers)
-    has_layers = all(any(_covers(layer, wanted, Layer()) for layer in remaining) for wanted in part.layers)
+    has_layers = all(any(_covers(layer, wanted, LayerDesign()) for layer in remaining) for wanted in part.layers)
     same = {name: getattr(whole, name) for name in ("seed", "verdict", "layers", "radius", "dense")}
     return has_layers and _covers(whole, replace(part, **same), _PLAIN)
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vnnkit.conformance.suite.designs import Design
+from vnnkit.conformance.suite.designs import InstanceDesign
 from vnnkit.conformance.suite.networks import input_shape
 from vnnkit.query.tree import Array
 
 
 @dataclass(frozen=True)
-class Comparison:
+class LowerLimit:
     """`direction @ (inputs, outputs) >= limit`, or `>` if strict."""
 
     direction: Array
@@ -19,10 +19,10 @@ class Comparison:
 
 
 # An `or` of `and`s.
-Clause = list[list[Comparison]]
+Clause = list[list[LowerLimit]]
 
 
-def format_random_query(design: Design, boxes: Array, clauses: list[Clause]) -> str:
+def format_random_query(design: InstanceDesign, boxes: Array, clauses: list[Clause]) -> str:
     shapes = {"X": (1, *input_shape(design)), "Y": (1, design.outputs)}
     if design.version == "1.0":
         names = [f"{name}_{index}" for name, shape in shapes.items() for index in range(np.prod(shape))]
@@ -61,7 +61,7 @@ def _assertions(clause: list[list[str]], version: str) -> list[str]:
     return ["(assert (or", *(f"    {alternative}" for alternative in alternatives), "))"]
 
 
-def _comparison(comparison: Comparison, names: list[str], number_first: bool) -> str:
+def _comparison(comparison: LowerLimit, names: list[str], number_first: bool) -> str:
     terms = {names[index]: float(comparison.direction[index]) for index in np.flatnonzero(comparison.direction)}
     factors = sorted(terms.values())
     if factors == [1]:

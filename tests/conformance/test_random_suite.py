@@ -18,7 +18,7 @@ import vnnkit
 from support import as_json, predict, script
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.tools import Tool
-from vnnkit.conformance.suite.designs import Abilities, Design, Layer, draw_design
+from vnnkit.conformance.suite.designs import Abilities, InstanceDesign, LayerDesign, draw_design
 from vnnkit.conformance.suite.fuzzing import random_trials
 from vnnkit.conformance.suite.planting import plant, plant_either
 from vnnkit.instance import open_instance
@@ -131,7 +131,7 @@ def test_our_verifier_is_never_wrong_on_random_instances(attack):
 
 
 def test_a_needle_is_a_solution_that_sampling_misses():
-    planted = plant(Design(seed=3, layers=(Layer("needle", 3),), inputs=3, digits=7))
+    planted = plant(InstanceDesign(seed=3, layers=(LayerDesign("needle", 3),), inputs=3, digits=7))
     instance = open_instance(vnnkit.parse_query(planted.query), planted.model)
     points = np.random.default_rng(0).uniform(*plain_hull(instance.query), (1000, 3))
     assert not any(accept(instance, {"X": point}) for point in points)
