@@ -45,11 +45,12 @@ def _log_of_sum(call: Call) -> View:
 
 def _group_normalisation(call: Call) -> View:
     """InstanceNormalization has a group for each channel. Scales and biases are for each channel or each group."""
-    do, batch = steps_of(call), call.shape[0]
+    batch = call.shape[0]
     groups = call.view().reshape([batch, call.attribute("num_groups", call.shape[1]), -1])
     unit = standardised(call, groups, call.attribute("epsilon")).reshape([batch, call[1].shape[0], -1])
     scaled = call.disturbed(call.build.product(unit, call[1].reshape([-1, 1])), 4)
-    return do("Add", scaled, call[2].reshape([-1, 1])).reshape(call.shape)
+    # onnxruntime first joins the bias with the mean, so the bias is rounded twice.
+    return call.rounded(call.build.combine((1, scaled), (1, call[2].reshape([-1, 1]))), 3).reshape(call.shape)
 
 
 def _running_sum(call: Call) -> View:
