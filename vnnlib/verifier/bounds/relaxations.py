@@ -95,19 +95,19 @@ class EnvelopeLines:
         self._activation, self._lower, self._upper = activation, lower, upper
         root_lower, root_upper = (side.astype(lower.dtype) for side in root)
         # Most neurons of most regions still have the root's bounds, and share its slopes.
-        narrowed = np.nonzero((lower != root_lower) | (upper != root_upper))
-        starts, ends = np.append(root[0], lower[narrowed]), np.append(root[1], upper[narrowed])
+        is_narrowed = (lower != root_lower) | (upper != root_upper)
+        starts, ends = np.append(root[0], lower[is_narrowed]), np.append(root[1], upper[is_narrowed])
         at_root, elsewhere = np.split(_envelope_slopes(activation, starts, ends), [len(lower)], axis=1)
         slopes = at_root[:, :, None].astype(lower.dtype).repeat(lower.shape[1], axis=2)
-        slopes[:, *narrowed] = elsewhere
+        slopes[:, is_narrowed] = elsewhere
         self._under_left, self._under_right, self._over_left, self._over_right, self._steepest = slopes
         self.start = np.full_like(lower, 0.5)
         self.least = np.where(lower > root_lower, -np.inf, 0).astype(lower.dtype)
         self.most = np.where(upper < root_upper, np.inf, 1).astype(lower.dtype)
 
     def backward(self, weight: Array, parameter: Array) -> Substitution:
-        left = np.where(weight > 0, self._under_left, self._over_left)
-        right = np.where(weight > 0, self._under_right, self._over_right)
+        left: Array = np.where(weight > 0, self._under_left, self._over_left)
+        right: Array = np.where(weight > 0, self._under_right, self._over_right)
         along = np.clip(parameter, 0, 1)
         slope = left + along * (right - left) + (parameter - along) * np.sign(weight) * self._steepest
         multiplier = weight * slope

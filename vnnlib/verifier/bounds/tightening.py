@@ -7,6 +7,7 @@ What enters a neuron is a row over the generators of earlier layers. So its boun
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -181,11 +182,9 @@ class _BoundSearches:
         np.minimum.at(self._least_unsplittable, objectives[~can_split], bounds[~can_split])
         arrays = np.broadcast_arrays(regions.row_lower, regions.row_upper, point.parameters)
         lower, upper, parameters = (np.ascontiguousarray(each.T) for each in arrays)
-        neurons = scores.argmax(axis=0)
-        for at in np.flatnonzero(can_split).tolist():
-            leaf = _OpenLeaf(
-                float(bounds[at]), objectives[at], neurons[at], lower[at], upper[at], parameters[at], trees[at]
-            )
+        neurons = scores.argmax(axis=0).tolist()
+        leaves = map(_OpenLeaf, bounds.tolist(), objectives.tolist(), neurons, lower, upper, parameters, trees)
+        for leaf in compress(leaves, can_split.tolist()):
             self._frontiers[leaf.objective].extend([leaf])
 
     def _bounds(self) -> Array:

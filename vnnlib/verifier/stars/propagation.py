@@ -71,7 +71,7 @@ class Propagation:
         """Each thread has its own."""
         if not hasattr(self._of_thread, "program"):
             self._of_thread.program = LinearProgram(self._lower, self._upper)
-        return self._of_thread.program  # type: ignore[no-any-return]
+        return self._of_thread.program
 
     def root(self, matrix: Array, limits: Array) -> Branch:
         """The region's free inputs with `matrix @ x <= limits`."""

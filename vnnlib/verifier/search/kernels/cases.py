@@ -5,6 +5,8 @@ small linear program finds the mixture of the cuts that comes nearest to refutin
 outputs is then back-substituted as one function, whose relaxations can cancel, and that gives the next cut.
 """
 
+from typing import cast
+
 import numpy as np
 
 from vnnkit.verifier.network.rounding import EPSILON, SPARE_STEPS, Array
@@ -28,6 +30,8 @@ from vnnkit.verifier.search.kernels.workspace import (
 
 # In choosing a split, how much an input's own slope counts beside the relaxations that it widens.
 _OWN_SLOPE = 0.3
+# For a plain 0 as its argument, numba would compile a helper a second time.
+_ZERO = cast(int, np.int64(0))
 
 
 @helper
@@ -64,7 +68,7 @@ def refute(part: Part, work: Workspace, neurons: int, output_lines: Array, case:
             work.point[k] = (case[k] + case[inputs + k]) / 2
         return False, -np.inf
     for turn in range(ROUNDS + 1):
-        minimise_largest(work, np.int64(0), count, case)
+        minimise_largest(work, _ZERO, count, case)
         add_up_cuts(work, count, case)
         if len(work.journal):
             _note_shares(work, first_count, count)
@@ -77,7 +81,7 @@ def refute(part: Part, work: Workspace, neurons: int, output_lines: Array, case:
         if turn == ROUNDS or (turn and miss <= 0):
             break
         if len(work.journal):
-            note(work, CUT, np.int64(0), 0.0)
+            note(work, CUT, _ZERO, 0.0)
         _set_lower_slopes(part, work, neurons, turn > 0 or count == 1)
         _add_mixed_cut(part, work, neurons, case, count)
         if clip_box(work.cuts[count], case):
@@ -90,7 +94,7 @@ def refute(part: Part, work: Workspace, neurons: int, output_lines: Array, case:
 @helper
 def _note_shares(work: Workspace, first_count: int, count: int) -> None:
     """In the journal, each cut after the first ones follows a sum that the workspace does not keep."""
-    note(work, CUT, np.int64(0), 0.0)
+    note(work, CUT, _ZERO, 0.0)
     for c in range(count):
         if work.multipliers[c] > 0:
             note(work, SHARE, c if c < first_count else 2 * c - first_count + 1, work.multipliers[c])
@@ -109,7 +113,7 @@ def _first_cuts(part: Part, work: Workspace, neurons: int, output_lines: Array, 
             for other in range(len(output_lines)):
                 work.cut_outputs[count, other] = 1.0 if other == output else 0.0
             if len(work.journal):
-                note(work, CUT, np.int64(0), 0.0)
+                note(work, CUT, _ZERO, 0.0)
                 note_row(part, work, neurons + output, 1.0)
             count += 1
     return count
@@ -143,7 +147,7 @@ def _add_mixed_cut(part: Part, work: Workspace, neurons: int, case: Array, count
         work.cut_outputs[count, output] = share
         if share > 0:
             limit = share * case[2 * inputs + output]
-            add_row(part, work, np.int64(0), neurons + output, share)
+            add_row(part, work, _ZERO, neurons + output, share)
             if len(work.journal):
                 note_row(part, work, neurons + output, share)
             work.totals[CONSTANT, 0] -= limit + rounding * abs(limit)
