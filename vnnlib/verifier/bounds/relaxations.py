@@ -100,14 +100,13 @@ class EnvelopeLines:
         at_root, elsewhere = np.split(_envelope_slopes(activation, starts, ends), [len(lower)], axis=1)
         slopes = at_root[:, :, None].astype(lower.dtype).repeat(lower.shape[1], axis=2)
         slopes[:, is_narrowed] = elsewhere
-        self._under_left, self._under_right, self._over_left, self._over_right, self._steepest = slopes
+        self._under, self._over, self._steepest = slopes[:2], slopes[2:4], slopes[4]
         self.start = np.full_like(lower, 0.5)
         self.least = np.where(lower > root_lower, -np.inf, 0).astype(lower.dtype)
         self.most = np.where(upper < root_upper, np.inf, 1).astype(lower.dtype)
 
     def backward(self, weight: Array, parameter: Array) -> Substitution:
-        left: Array = np.where(weight > 0, self._under_left, self._over_left)
-        right: Array = np.where(weight > 0, self._under_right, self._over_right)
+        left, right = np.where(weight > 0, self._under, self._over)
         along = np.clip(parameter, 0, 1)
         slope = left + along * (right - left) + (parameter - along) * np.sign(weight) * self._steepest
         multiplier = weight * slope
