@@ -117,6 +117,8 @@ def _cells(call: Call) -> tuple[View, Array, Array]:
 
 def _average_pool(call: Call) -> View:
     cells, inside, padded = _cells(call)
+    if call.attribute("count_include_pad") and not call.attribute("ceil_mode") and not padded.all():
+        raise UnsupportedError("a kernel larger than the padded image, which only onnxruntime accepts")
     counts = (padded if call.attribute("count_include_pad") else inside).sum(axis=-1)
     return call.rounded(call.build.total(cells, inside, counts), cells.shape[-1] + 2)
 
