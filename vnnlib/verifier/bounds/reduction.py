@@ -57,16 +57,17 @@ def reduce_graph(
     room = _most_neurons(int(varies(lower, upper).sum()), graph.output.size)
     known = earlier.subdomain(earlier.root).entering if earlier else {}
     lemmas = earlier.lemmas if earlier else Lemmas() if records else None
+    budgets = dict.fromkeys(graph.nodes, budget) | (budget.for_each_layer(earlier) if earlier else {})
     if any(isinstance(node, Unary) and node not in known for node in graph.nodes):
         # Only bounds on all layers tell which neurons deserve the room, so the first ones get it for now.
-        reduction = _Reduction(graph, (lower, upper), deadline, budget, room, lemmas, known)
+        reduction = _Reduction(graph, (lower, upper), deadline, budgets, room, lemmas, known)
         core = reduction.core()
         if core is None or not reduction.has_dropped:
             return core
         known = core.subdomain(core.root).entering
         del core, reduction
     allowed = _most_important(graph, known, room)
-    return _Reduction(graph, (lower, upper), deadline, budget, room, lemmas, known, allowed).core()
+    return _Reduction(graph, (lower, upper), deadline, budgets, room, lemmas, known, allowed).core()
 
 
 def _most_neurons(inputs: int, outputs: int) -> int:
@@ -132,13 +133,13 @@ class _Reduction:
         graph: Graph,
         box: tuple[Array, Array],
         deadline: Deadline,
-        budget: TighteningBudget,
+        budgets: Mapping[Node, TighteningBudget],
         room: int,
         lemmas: Lemmas | None,
         known: Bounds,
         allowed: Mapping[Node, Array] | None = None,
     ) -> None:
-        self._graph, self._deadline, self._budget = graph, deadline, budget
+        self._graph, self._deadline, self._budgets = graph, deadline, budgets
         self._room, self._known, self._allowed, self.has_dropped = room, known, allowed, False
         lower, upper = box
         self._ranges: dict[Node, Range] = {graph.input: input_range(lower, upper)}
@@ -176,7 +177,7 @@ class _Reduction:
             forward.add_band(node, [slope], offset, radius + own.slack)
 
     def _add_layer(self, node: Unary) -> None:
-        source = self._ranges[node.source]
+        source, budget = self._ranges[node.source], self._budgets[node]
         lower, upper = source.lower.copy(), source.upper.copy()
         if node in self._known:
             lower, upper = np.maximum(lower, self._known[node][0]), np.minimum(upper, self._known[node][1])
@@ -190,14 +191,14 @@ class _Reduction:
         def tighten(elements: Array) -> Rows:
             rows = self._rows(node.source, elements)
             self._tighten(rows, lower, upper, ONE_PASS, node if self._known else None)
-            if self._budget != ONE_PASS and self._core.layers and (wanted := is_nonlinear(elements)).any():
-                self._tighten(rows.take(wanted), lower, upper, self._budget, node)
+            if budget != ONE_PASS and self._core.layers and (wanted := is_nonlinear(elements)).any():
+                self._tighten(rows.take(wanted), lower, upper, budget, node)
             return rows.take(self._admitted(np.flatnonzero(is_nonlinear(elements))))
 
         is_candidate = is_nonlinear(slice(None))
         if self._allowed is not None:
             is_candidate &= self._allowed[node]
-        parts = spread(tighten, self._batches(np.flatnonzero(is_candidate), node.source, self._budget), self._deadline)
+        parts = spread(tighten, self._batches(np.flatnonzero(is_candidate), node.source, budget), self._deadline)
         self._entering[node] = (lower, upper)
         self._ranges[node.source] = source._replace(lower=lower, upper=upper)
         slope, offset, radius = node.activation.band(lower, upper)

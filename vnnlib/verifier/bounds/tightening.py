@@ -16,14 +16,14 @@ from vnnkit.verifier.bounds.core import Core, Layer, Regions
 from vnnkit.verifier.bounds.dual import Dual, DualPoint
 from vnnkit.verifier.bounds.lemmas import shortened
 from vnnkit.verifier.bounds.splitting import Batch, Splitter
-from vnnkit.verifier.network.graph import Unary
+from vnnkit.verifier.network.graph import Node, Unary
 from vnnkit.verifier.network.rounding import Array, widened
 from vnnkit.verifier.problem import Deadline
 from vnnkit.verifier.search.frontier import Frontier
 from vnnkit.verifier.threads import pieces, spread
 from vnnkit.verifier.tree import UNRECORDED, Tree
 
-_STEPS_AFTER_SPLIT = 3
+_STEPS_AFTER_SPLIT, _MOST_ROUNDS = 4, 150
 _MOST_ROWS, _MOST_LEAF_CELLS = 96, 5_000_000
 
 
@@ -36,6 +36,17 @@ class TighteningBudget(NamedTuple):
     def widths(self) -> list[int]:
         """How many regions of a bound each round splits."""
         return [1 + turn // 4 for turn in range(self.rounds)]
+
+    def for_each_layer(self, core: Core) -> dict[Node, "TighteningBudget"]:
+        """About the same work for each layer of the core, and so more rounds where a round is cheap.
+
+        Those are the first layers and the narrow ones, whose errors all later bounds inherit. The work grows with the
+        square of the rounds.
+        """
+        works = [len(layer.neurons) * prefix.cost for layer, prefix in zip(core.layers, core.prefixes, strict=True)]
+        shares = np.sqrt(np.mean(works[1:] or [0]) / np.maximum(works, 1))
+        rounds = np.minimum(self.rounds * shares, _MOST_ROUNDS).round().astype(int).tolist()
+        return {layer.node: self._replace(rounds=own) for layer, own in zip(core.layers, rounds, strict=True)}
 
     def batches(self, elements: Array, most: int, core: Core, deadline: Deadline) -> list[Array]:
         """Small enough to keep all threads busy, and the search trees within bounds."""

@@ -23,7 +23,7 @@ from vnnkit.verifier.threads import pieces, spread
 from vnnkit.verifier.tree import CaseSplit, Tree
 
 _BATCH_CELLS = 1_000_000
-_LEVELS = [TighteningBudget(steps, rounds) for steps, rounds in [(4, 0), (5, 4), (5, 10), (5, 24), (5, 48)]]
+_LEVELS = [TighteningBudget(steps, rounds) for steps, rounds in [(4, 0), (5, 4), (5, 10), (5, 24), (5, 48), (5, 96)]]
 # Where a level lifts the bound by this share, errors compound from layer to layer, and every neuron matters.
 _COMPOUNDING = 0.22
 _MOST_CASES, _LAST_SELECTIVE_LEVEL = 100, 2
