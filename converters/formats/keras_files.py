@@ -30,6 +30,7 @@ _CODE = (
     "FlaxLayer",
 )
 _OLD_HARD_SIGMOID = "hard_sigmoid_of_keras_2"
+_OLDEST_KERAS = (3, 16)
 _SIZES = ("units", "filters", "input_dim", "output_dim")
 _OWN_FUNCTIONS = (
     "builtins",
@@ -59,6 +60,10 @@ class _Origin:
 
 
 def load_file(keras: Any, path: Path, trust: bool) -> Any:
+    # A Keras that was there before vnnkit's extra may be older than the extra asks for.
+    if keras.backend.backend() == "torch" and _version(keras.__version__) < _OLDEST_KERAS:
+        message = f"Keras {keras.__version__} pads average pooling wrongly on PyTorch: run `pip install -U keras`"
+        raise error("missing-extra", message, path)
     with tempfile.TemporaryDirectory() as scratch:
         # Keras tells the format by the suffix, and Keras 2 also wrote HDF5 under `.keras`.
         data = read_bytes(path)

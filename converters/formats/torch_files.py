@@ -31,6 +31,11 @@ class Loaded:
 
 
 def load_file(path: Path, reading: Reading) -> Loaded:
+    # A PyTorch that was there before vnnkit's extra may be older than the extra asks for.
+    if torch.__version__ < "2.10" and not reading.trust:
+        message = f"PyTorch {torch.__version__} cannot keep a file from running code"
+        raise error("untrusted", message, path, hint="run `pip install -U torch`, or pass --trust")
+
     def opened() -> Any:
         return io.BytesIO(read_bytes(path)) if path.suffix == ".gz" else path.open("rb")
 

@@ -15,6 +15,7 @@ from support import DATA, ROOT, codes, needs_data, predict
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 IMAGE = (1, 6, 7, 3)
+CHANGED = ROOT / "tests" / "converters" / "changed"
 
 
 def chain(*steps):
@@ -117,10 +118,15 @@ def test_hard_sigmoid_means_what_it_meant_when_it_was_saved(tmp_path, version, e
     np.testing.assert_allclose(predict(converted, [-2.5, 1, 2.5]).ravel(), expected, atol=1e-6)
 
 
+def test_a_keras_that_pools_wrongly_is_not_used(monkeypatch):
+    monkeypatch.setattr(keras, "__version__", "3.15.1")
+    with pytest.raises(vnnkit.VnnkitError, match="pip install -U keras"):
+        vnnkit.convert(CHANGED / "same-average-pool.h5")
+
+
 def test_the_published_cases_of_changed_meaning():
-    folder = ROOT / "tests" / "converters" / "changed"
-    assert predict(vnnkit.convert(folder / "keras2-hard-sigmoid.h5").proto, [2.5]).item() == pytest.approx(1)
-    pooled = predict(vnnkit.convert(folder / "same-average-pool.h5").proto, np.arange(16))
+    assert predict(vnnkit.convert(CHANGED / "keras2-hard-sigmoid.h5").proto, [2.5]).item() == pytest.approx(1)
+    pooled = predict(vnnkit.convert(CHANGED / "same-average-pool.h5").proto, np.arange(16))
     np.testing.assert_allclose(pooled.ravel(), [5, 6.5, 11, 12.5], rtol=1e-6)
 
 
