@@ -1,5 +1,7 @@
 """Norms, normalisations by groups of channels, and other sums along axes."""
 
+import math
+
 import numpy as np
 
 from vnnkit.model.nodes import UnsupportedError
@@ -48,9 +50,21 @@ def _group_normalisation(call: Call) -> View:
     batch = call.shape[0]
     groups = call.view().reshape([batch, call.attribute("num_groups", call.shape[1]), -1])
     unit = standardised(call, groups, call.attribute("epsilon")).reshape([batch, call[1].shape[0], -1])
-    scaled = call.disturbed(call.build.product(unit, call[1].reshape([-1, 1])), 4)
+    scaled = _scaled(call, call.build.product(unit, call[1].reshape([-1, 1])))
     # onnxruntime first joins the bias with the mean, so the bias is rounded twice.
     return call.rounded(call.build.combine((1, scaled), (1, call[2].reshape([-1, 1]))), 3).reshape(call.shape)
+
+
+def _scaled(call: Call, product: View) -> View:
+    """onnxruntime multiplies the uncentred values by `scale / deviation`, which may overflow or underflow by itself."""
+    build, limits = call.build, np.finfo(np.float32)
+    if not build.typed:
+        return call.disturbed(product, 4)
+    largest, normal = max(build.largest(call[0]), 1), float(limits.smallest_normal)
+    least_deviation = math.sqrt(max(call.attribute("epsilon"), float(limits.smallest_subnormal)))
+    if not 4 * largest * build.largest(call[1]) / least_deviation < float(limits.max):
+        return build.unbounded(product)
+    return call.disturbed(product, 4, 4 * normal * largest)
 
 
 def _running_sum(call: Call) -> View:
