@@ -129,6 +129,7 @@ class Sequence:
         self.editors = list(map(Editor, self.tabs))
         # The weights of each network as it was opened, trained or rewritten, and what was checked.
         self.references, self.seen = {}, Counter()
+        self.remember(self.session.document.design, onnx.ModelProto())
         self.open(self.tabs[0], "a.onnx")
         self.open(self.tabs[1], "p.vnnlib")
 
