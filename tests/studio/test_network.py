@@ -9,7 +9,7 @@ import vnnkit
 from operator_cases import normal
 from support import BENCHMARKS, ROOT, model, needs_data
 from vnnkit import spec
-from vnnkit.studio.document.design import OWN_WEIGHTS, Design
+from vnnkit.studio.document.design import OWN_WEIGHTS, NetworkDesign
 from vnnkit.studio.document.rewriting import can_rewrite, ending_at, rewritten_layer, rewritten_whole
 from vnnkit.studio.opening import read_file
 
@@ -17,7 +17,7 @@ NET0 = ROOT / "examples" / "acc" / "onnx" / "Net0.onnx"
 
 
 def built(shape, *steps):
-    design = Design.blank().with_input_axes("X", shape)
+    design = NetworkDesign.blank().with_input_axes("X", shape)
     for kind, settings in steps:
         design, name = design.added(kind, design.outputs[0])
         for key, text in settings.items():
@@ -62,7 +62,7 @@ def test_an_edit_and_its_reverse_cancel(there, back, untrained):
     def edited(design, change):
         return design.with_setting(*change) if len(change) == 3 else design.with_input_axes(*change)
 
-    changed = edited(Design.of(original := cnn()), there)
+    changed = edited(NetworkDesign.of(original := cnn()), there)
     assert changed.untrained == untrained
     assert changed.model.proto.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
     onnx.checker.check_model(changed.model.proto, full_check=True)
@@ -79,7 +79,7 @@ def test_an_old_export_that_lists_its_weights_as_inputs():
 
 def test_a_shared_weight_changes_only_for_the_layer_that_is_edited():
     proto = model("A = MatMul(X, W) Y = MatMul(A, W)", (1, 3), {"W": normal(3, 3)})
-    narrow = Design.of(proto).with_setting("Y", "outputs", "2")
+    narrow = NetworkDesign.of(proto).with_setting("Y", "outputs", "2")
     assert narrow.untrained == ["Y"]
     both = narrow.with_input_axes("X", (1, 5))
     assert both.with_setting("Y", "outputs", "3").untrained == ["A"]
@@ -110,12 +110,12 @@ def test_a_residual_connection_and_a_misfit():
     assert design.model.predict(np.array([-1, 0, 2])).tolist() == [[-1, 0, 4]]
     assert list(design.added("Gemm", "relu1")[0].faults) == ["add1"]
     biased = model("R = Relu(X) Y = Add(R, B)", (1, 3), {"B": normal(3)})
-    assert Design.of(biased).with_partner("Y", "X").with_partner("Y", OWN_WEIGHTS).model.proto == biased
+    assert NetworkDesign.of(biased).with_partner("Y", "X").with_partner("Y", OWN_WEIGHTS).model.proto == biased
 
 
 def test_constants_are_folded_into_their_users():
     body = "S = Constant<value = int64[2] {2, 3}>() R = Reshape(X, S) C = Identity(B) Y = Add(R, C)"
-    design = Design.of(model(body, (1, 6), {"B": [1.0, 2.0, 3.0]}))
+    design = NetworkDesign.of(model(body, (1, 6), {"B": [1.0, 2.0, 3.0]}))
     assert list(design.labels.values()) == ["Input X", "Reshape 1", "Add 1"]
     assert design.settings("R") == {"shape": [2, 3]}
     assert design.model.predict(np.ones(6)).tolist() == [[2, 3, 4]] * 2
@@ -130,7 +130,7 @@ def test_a_model_without_an_input_is_refused(tmp_path):
 
 
 def test_one_layer_is_rewritten_beside_one_that_cannot_be():
-    design, x = Design.of(model("A = Mul(X, C) Y = Sin(A)", (1, 3), {"C": normal(3)})), normal(3)
+    design, x = NetworkDesign.of(model("A = Mul(X, C) Y = Sin(A)", (1, 3), {"C": normal(3)})), normal(3)
     assert [can_rewrite(design, name) for name in design.foreign] == [True, False]
     assert (rewritten_layer(design, "A").foreign, rewritten_layer(design, "A").untrained) == (["Y"], [])
     np.testing.assert_allclose(rewritten_layer(design, "A").model.predict(x), design.model.predict(x), atol=1e-6)

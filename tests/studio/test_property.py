@@ -13,13 +13,13 @@ from vnnkit.diagnostics import Finding
 from vnnkit.query.analysis.equivalence import same_meaning
 from vnnkit.studio.document.claim import LOWER, UPPER
 from vnnkit.studio.document.conditions import Element, parse_conditions
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import NetworkDesign
 from vnnkit.studio.document.document import Document
 from vnnkit.studio.document.fields import ASSUMED, ENSURED, bound_field, condition_field
 from vnnkit.studio.messages import describe
 from vnnkit.studio.saving import SaveKind, SaveRequest, contents_of
 
-DESIGN = Design.of(mlp(random_layers((2, 3, 2), 0)))
+DESIGN = NetworkDesign.of(mlp(random_layers((2, 3, 2), 0)))
 OPENED = """; The speed limit, é
 (vnnlib-version <2.0>)
 (declare-network car (declare-input state real [1,2]) (declare-output action real [1,2]))

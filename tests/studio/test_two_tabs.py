@@ -23,7 +23,7 @@ from vnnkit.studio import session as sessions
 from vnnkit.studio import settings, workers
 from vnnkit.studio.document.claim import LOWER, UPPER
 from vnnkit.studio.document.conditions import Element
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import NetworkDesign
 from vnnkit.studio.document.document import Document
 from vnnkit.studio.document.fields import ASSUMED, ENSURED, bound_field, condition_field, setting_field, shape_field
 from vnnkit.studio.mirror import Mirror, Splice
@@ -42,7 +42,7 @@ def normal(*shape):
 class HeldWorker:
     """Its task runs when the test says so, on a copy, as it would in another process."""
 
-    is_alive, progress = True, workers.Progress()
+    is_alive, progress = True, workers.JobProgress()
 
     def __init__(self, scratch):
         self.outcome = None
@@ -95,7 +95,7 @@ class Editor:
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):
-    monkeypatch.setattr(sessions, "Worker", HeldWorker)
+    monkeypatch.setattr(sessions, "JobWorker", HeldWorker)
     monkeypatch.chdir(tmp_path)
     onnx.save(mlp(random_layers((2, 4, 2), 1)), "a.onnx")
     weights = {"W": normal(2, 3), "B": normal(3), "C": normal(3), "V": normal(3, 2)}
@@ -183,7 +183,7 @@ class Sequence:
                 continue
             before = tab.document
             job.worker.run()
-            if isinstance(design := getattr(job.worker.outcome, "design", job.worker.outcome), Design):
+            if isinstance(design := getattr(job.worker.outcome, "design", job.worker.outcome), NetworkDesign):
                 self.remember(design, design.model.proto)
                 if design.untrained:
                     self.references[id(design.frame)] = design.frame, None

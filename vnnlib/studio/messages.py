@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vnnkit.diagnostics import Finding, VnnkitError
 from vnnkit.model.load import node_label
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import NetworkDesign
 
 _COMMAND_LINE = re.compile(r"(?<![\w-])--[a-z]|`vnnkit |`pip ")
 _QUOTED = re.compile(r"`([^`]*)`")
@@ -49,7 +49,7 @@ def describe(finding: Finding) -> str:
     return _QUOTED.sub(r"“\1”", " ".join(sentences))
 
 
-def with_labels(text: str, design: Design) -> str:
+def with_labels(text: str, design: NetworkDesign) -> str:
     """With the canvas's name for the node that a described finding is at."""
     labels = design.labels
     for node in design.nodes:

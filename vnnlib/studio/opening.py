@@ -8,7 +8,7 @@ from vnnkit.converters.networks import load_network
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, plain_name, read_source
 from vnnkit.kinds import Kind, kind_of, model_format
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import NetworkDesign
 from vnnkit.studio.document.document import Document
 
 
@@ -17,7 +17,7 @@ class Opened:
     """A network, or else the text of a property. `remarks` say what reading has changed."""
 
     name: str
-    design: Design | None = None
+    design: NetworkDesign | None = None
     text: str = ""
     remarks: tuple[str, ...] = ()
 
@@ -38,7 +38,7 @@ def read_file(path: PathLike, input_shape: Sequence[int] | None = None, output_t
     if kind is not Kind.MODEL:
         raise error("bad-argument", "this is neither a network nor a property", path)
     model = load_network(path, input_shape=input_shape, output_tensor=output_tensor)
-    design = Design.of(model.proto)
+    design = NetworkDesign.of(model.proto)
     if input_shape and not needs_conversion(Path(path)):
         first = next(iter(design.inputs))
         has_batch = len(input_shape) != len(design.axes(first)) - 1

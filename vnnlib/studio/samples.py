@@ -12,8 +12,8 @@ from vnnkit.model.model import Array, Model
 from vnnkit.robustness.results import SampleResult
 from vnnkit.robustness.search import largest_radius
 from vnnkit.studio import settings
-from vnnkit.studio.document.design import Design
-from vnnkit.studio.workers import Progress, Report
+from vnnkit.studio.document.design import NetworkDesign
+from vnnkit.studio.workers import JobProgress, Reporter
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class ShownRadius:
     details: str
 
 
-def search_radius(design: Design, sample: ChosenSample, seconds: float, report: Report) -> ShownRadius:
+def search_radius(design: NetworkDesign, sample: ChosenSample, seconds: float, report: Reporter) -> ShownRadius:
     found = largest_radius(
         design.model,
         sample.values,
@@ -77,7 +77,7 @@ def search_radius(design: Design, sample: ChosenSample, seconds: float, report: 
         norm=sample.norm,
         clip=sample.clip,
         timeout=seconds,
-        progress=lambda result: report(Progress(_radii(result))),
+        progress=lambda result: report(JobProgress(_radii(result))),
     )
     goal = f"class {found.label}" if sample.deviation is None else f"a change of at most {sample.deviation:g}"
     details = f"For {goal}, around {sample.name}, in the {NORM_NAMES[sample.norm]} norm"

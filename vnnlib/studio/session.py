@@ -13,11 +13,11 @@ from functools import partial
 from typing import Any
 
 from vnnkit.diagnostics import error
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import NetworkDesign
 from vnnkit.studio.document.document import Document
 from vnnkit.studio.messages import with_labels
 from vnnkit.studio.settings import CLASS, DEFAULTS, ROW, SAMPLE
-from vnnkit.studio.workers import Failure, Task, Worker
+from vnnkit.studio.workers import JobFailure, JobTask, JobWorker
 
 _MOST_UNDONE = 200
 _MOST_KEPT_CHARACTERS = 200_000_000
@@ -40,7 +40,7 @@ class Job:
 
     kind: JobKind
     document: Document
-    worker: Worker
+    worker: JobWorker
     finish: Callable[["Job", Any], None]
     fail: Callable[[str], None]
 
@@ -60,11 +60,11 @@ class Session:
         self._history, self._at = [document], 0
         self._last_edit: tuple[object, float] = (None, 0.0)
         self._results: dict[tuple[JobKind, int], object] = {}
-        self._idle: Worker | None = None
+        self._idle: JobWorker | None = None
         self.scratch = tempfile.TemporaryDirectory(prefix="vnnkit-studio-", ignore_cleanup_errors=True)
         self.settings = dict(DEFAULTS)
         self.jobs: dict[JobKind, Job] = {}
-        self._failures: dict[JobKind, tuple[Design, str]] = {}
+        self._failures: dict[JobKind, tuple[NetworkDesign, str]] = {}
         self.late: list[LateResult] = []
 
     @property
@@ -115,7 +115,7 @@ class Session:
     def dismiss(self, kind: JobKind) -> None:
         self._failures.pop(kind, None)
 
-    def _keep_failure(self, kind: JobKind, design: Design, reason: str) -> None:
+    def _keep_failure(self, kind: JobKind, design: NetworkDesign, reason: str) -> None:
         self._failures[kind] = design, with_labels(reason, design)
 
     def _keep_result(self, job: Job, result: object) -> None:
@@ -126,14 +126,14 @@ class Session:
     def start(
         self,
         kind: JobKind,
-        task: Task,
+        task: JobTask,
         finish: Callable[[Job, Any], None] | None = None,
         fail: Callable[[str], None] | None = None,
     ) -> None:
         """One job of each kind runs at a time. By default its result goes to `result`, and a failure to `failures`."""
         if kind in self.jobs:
             raise error("bad-argument", f"{kind} is still running. Wait for it, or cancel it")
-        worker = self._idle if self._idle is not None and self._idle.is_alive else Worker(self.scratch.name)
+        worker = self._idle if self._idle is not None and self._idle.is_alive else JobWorker(self.scratch.name)
         self._idle = None
         worker.start(task)
         self.dismiss(kind)
@@ -151,7 +151,7 @@ class Session:
             if self._idle is not None:
                 self._idle.kill()
             self._idle = job.worker
-            if isinstance(outcome := job.worker.outcome, Failure):
+            if isinstance(outcome := job.worker.outcome, JobFailure):
                 job.fail(outcome.reason)
             else:
                 job.finish(job, outcome)

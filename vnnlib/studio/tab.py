@@ -9,14 +9,14 @@ from typing import Any
 from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.studio import opening, samples, saving, settings, tasks
 from vnnkit.studio.document import rewriting
-from vnnkit.studio.document.design import Design
-from vnnkit.studio.document.document import Document, Refusal
+from vnnkit.studio.document.design import NetworkDesign
+from vnnkit.studio.document.document import Document, RefusedText
 from vnnkit.studio.document.fields import DocumentField
 from vnnkit.studio.messages import explain
 from vnnkit.studio.mirror import Mirror, Splice
 from vnnkit.studio.saving import Contents, SaveKind, SaveRequest
 from vnnkit.studio.session import Job, JobKind, LateResult, Session
-from vnnkit.studio.workers import Task
+from vnnkit.studio.workers import JobTask
 
 # Called when opening or saving has ended: with why it failed, or with None.
 Ending = Callable[[str | None], None]
@@ -65,7 +65,7 @@ class Tab:
     def edit(self, change: Callable[[Document], Document]) -> None:
         self.session.commit(change(self.document))
 
-    def edit_design(self, change: Callable[[Design], Design]) -> None:
+    def edit_design(self, change: Callable[[NetworkDesign], NetworkDesign]) -> None:
         self.edit(lambda document: document.with_design(change(document.design)))
 
     def enter(self, field: DocumentField, text: str) -> None:
@@ -75,7 +75,7 @@ class Tab:
         try:
             changed = field.write(self.document, text).with_refusal(field.key, None)
         except VnnkitError as fault:
-            changed = self.document.with_refusal(field.key, Refusal(text, explain(fault)))
+            changed = self.document.with_refusal(field.key, RefusedText(text, explain(fault)))
         self.session.commit(changed)
 
     def type(self, mirror: Mirror, splice: Splice) -> None:
@@ -123,7 +123,7 @@ class Tab:
         request.check(self.document)
         if request.kind not in self.savable():
             raise error("bad-argument", "this result is about an earlier version of your work. Verify again")
-        task: Task = partial(tasks.quietly, partial(saving.contents_of, self.document, request))
+        task: JobTask = partial(tasks.quietly, partial(saving.contents_of, self.document, request))
         if request.kind is SaveKind.WITNESS:
             text = self.session.result(JobKind.VERIFY).witness.text
             task = partial(tasks.quietly, partial(Contents, (text.encode(),)))
@@ -137,7 +137,7 @@ class Tab:
         return [kind for kind in SaveKind if needs.get(kind, answer) == answer]
 
     def _run(
-        self, kind: JobKind, task: Task, is_slow: bool, use: Callable[[Document, Any], None], ended: Ending
+        self, kind: JobKind, task: JobTask, is_slow: bool, use: Callable[[Document, Any], None], ended: Ending
     ) -> None:
         """At once or, if it is slow, as a job."""
 
@@ -198,7 +198,7 @@ class Tab:
         task = partial(tasks.train_document, self.document, request)
         self.session.start(JobKind.TRAIN, task, lambda job, done: self._take(job, done.design, done))
 
-    def _take(self, job: Job, design: Design, training: tasks.ShownTraining | None = None) -> None:
+    def _take(self, job: Job, design: NetworkDesign, training: tasks.ShownTraining | None = None) -> None:
         """A job's network replaces only the one that the job started from. Otherwise the user decides."""
 
         def into(document: Document) -> Document:

@@ -13,11 +13,11 @@ from typing import Any
 from vnnkit.diagnostics import error
 from vnnkit.plots import plot_counterexample, plot_losses, plot_reach
 from vnnkit.query.tree import Role
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import NetworkDesign
 from vnnkit.studio.document.document import Document
 from vnnkit.studio.messages import describe, sentence
 from vnnkit.studio.saving import Contents
-from vnnkit.studio.workers import Progress, Report
+from vnnkit.studio.workers import JobProgress, Reporter
 from vnnkit.training.recipe import Recipe, Score
 from vnnkit.training.train import train
 from vnnkit.verifier.stars.reach import ReachableSet, reach
@@ -30,7 +30,7 @@ _MOST_AXES = 2000
 
 
 @dataclass(frozen=True)
-class Listing:
+class ShownTable:
     """A table, or its first rows of `count`, or else a picture."""
 
     title: str
@@ -40,9 +40,9 @@ class Listing:
     picture: str | None = None
 
 
-def _listing(title: str, headings: Sequence[str], names: Sequence[str], *columns: Any) -> Listing:
+def _listing(title: str, headings: Sequence[str], names: Sequence[str], *columns: Any) -> ShownTable:
     rows = zip(names[:MOST_ROWS], *columns, strict=False)
-    return Listing(title, headings, [[name, *(f"{each:.7g}" for each in row)] for name, *row in rows], len(names))
+    return ShownTable(title, headings, [[name, *(f"{each:.7g}" for each in row)] for name, *row in rows], len(names))
 
 
 def _picture(draw: Callable[[Any], None]) -> str:
@@ -50,7 +50,7 @@ def _picture(draw: Callable[[Any], None]) -> str:
     return f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 
-def quietly(function: Callable[[], object], report: Report) -> object:
+def quietly(function: Callable[[], object], report: Reporter) -> object:
     """A task from a function that reports no progress."""
     return function()
 
@@ -60,7 +60,7 @@ class ShownWitness:
     """`rankings` say which class won."""
 
     checked: CheckedWitness
-    listings: Sequence[Listing]
+    listings: Sequence[ShownTable]
     rankings: Sequence[str]
 
     @property
@@ -78,9 +78,9 @@ class ShownVerdict:
     witness: ShownWitness | None
 
 
-def verify_document(document: Document, method: str, seconds: float, report: Report) -> ShownVerdict:
+def verify_document(document: Document, method: str, seconds: float, report: Reporter) -> ShownVerdict:
     model = document.design.model
-    verdict = verify(document.query, model, method=method, timeout=seconds, progress=lambda t: report(Progress(t)))
+    verdict = verify(document.query, model, method=method, timeout=seconds, progress=lambda t: report(JobProgress(t)))
     witness = _shown_witness(verdict.witness) if isinstance(verdict, Sat) else None
     warnings = list(map(describe, verdict.warnings))
     return ShownVerdict(verdict.answer, verdict.meaning, verdict.seconds, warnings, witness)
@@ -91,7 +91,7 @@ def _shown_witness(witness: CheckedWitness) -> ShownWitness:
     for placed in witness.inputs():
         title, names = f"Input {placed.tensor.name}", witness.names(placed.tensor)
         if placed.images():
-            listings = [Listing("Witness", picture=_picture(partial(plot_counterexample, witness)))]
+            listings = [ShownTable("Witness", picture=_picture(partial(plot_counterexample, witness)))]
             break
         columns = (each.ravel() for each in (placed.lower, placed.values, placed.upper))
         listings.append(_listing(title, ["Variable", "Lowest", "Value", "Highest"], names, *columns))
@@ -102,11 +102,11 @@ def _shown_witness(witness: CheckedWitness) -> ShownWitness:
     return ShownWitness(witness, listings, [sentence(str(ranking)) for ranking in witness.rankings])
 
 
-def certify_document(document: Document, seconds: float, report: Report) -> Contents:
+def certify_document(document: Document, seconds: float, report: Reporter) -> Contents:
     """The proof is made again, and this time written down."""
     with tempfile.TemporaryDirectory() as scratch:
         path, model = Path(scratch, "proof.vnncert"), document.design.model
-        verdict = verify(document.query, model, timeout=seconds, proof=path, progress=lambda t: report(Progress(t)))
+        verdict = verify(document.query, model, timeout=seconds, proof=path, progress=lambda t: report(JobProgress(t)))
         if not isinstance(verdict, Unsat):
             raise error("unsupported", "the proof was not found again within “Seconds at most”")
         if verdict.certificate is None:
@@ -118,7 +118,7 @@ def certify_document(document: Document, seconds: float, report: Report) -> Cont
 class ShownSet:
     """`names` are the variables that can be an axis, and `dimensions` counts all of them."""
 
-    ranges: Listing
+    ranges: ShownTable
     picture: str
     axes: tuple[str, ...]
     names: Sequence[str]
@@ -136,7 +136,7 @@ def reach_document(
     seconds: float,
     axes: Sequence[str] | None,
     witness: CheckedWitness | None,
-    report: Report,
+    report: Reporter,
 ) -> ShownSet:
     if (key := (document.revision, method)) not in _reached:
         _reached.clear()
@@ -164,7 +164,7 @@ class TrainingRequest:
 class ShownTraining:
     """`verdict` is on the property as it was when training began, and `plain` the score before that came in."""
 
-    design: Design
+    design: NetworkDesign
     score: Score
     before: Score
     is_unchanged: bool
@@ -177,7 +177,7 @@ class ShownTraining:
         return replace(self, verdict=None, plain=None)
 
 
-def train_document(document: Document, request: TrainingRequest, report: Report) -> ShownTraining:
+def train_document(document: Document, request: TrainingRequest, report: Reporter) -> ShownTraining:
     design = document.design
     done = train(
         request.data,
@@ -187,7 +187,7 @@ def train_document(document: Document, request: TrainingRequest, report: Report)
         targets=request.targets,
         properties=[] if request.budget is None else [document.query],
         budget=request.budget or math.inf,
-        progress=lambda step, steps, remark: report(Progress(remark, step / steps)),
+        progress=lambda step, steps, remark: report(JobProgress(remark, step / steps)),
     )
     remarks = []
     if done.target_columns:
@@ -200,7 +200,7 @@ def train_document(document: Document, request: TrainingRequest, report: Report)
         remarks.append("The network was rewritten into the VNN-LIB table to be trained.")
     assert done.before is not None
     return ShownTraining(
-        design if done.is_unchanged else Design.of(done.proto),
+        design if done.is_unchanged else NetworkDesign.of(done.proto),
         done.score,
         done.before,
         done.is_unchanged,

@@ -20,22 +20,22 @@ _REPORT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Progress:
+class JobProgress:
     remark: str = ""
     share: float | None = None
 
 
 @dataclass(frozen=True)
-class Failure:
+class JobFailure:
     reason: str
 
 
-Report = Callable[[Progress], None]
+Reporter = Callable[[JobProgress], None]
 # It is sent to another process, so it is a function of a module, or a `partial` of one.
-Task = Callable[[Report], object]
+JobTask = Callable[[Reporter], object]
 
 
-class Worker:
+class JobWorker:
     """A process that runs one task after another. `outcome` is None until the latest has ended."""
 
     def __init__(self, scratch: str) -> None:
@@ -44,24 +44,24 @@ class Worker:
         self._process = context.Process(target=_serve, args=(theirs, scratch))
         self._process.start()
         theirs.close()
-        self.progress = Progress()
+        self.progress = JobProgress()
         self.outcome: object = None
 
     @property
     def is_alive(self) -> bool:
         return self._process.is_alive()
 
-    def start(self, task: Task) -> None:
-        self.progress, self.outcome = Progress(), None
+    def start(self, task: JobTask) -> None:
+        self.progress, self.outcome = JobProgress(), None
         threading.Thread(target=self._follow, args=(task,), daemon=True).start()
 
-    def _follow(self, task: Task) -> None:
+    def _follow(self, task: JobTask) -> None:
         try:
             self._pipe.send(task)
-            while isinstance(message := self._pipe.recv(), Progress):
+            while isinstance(message := self._pipe.recv(), JobProgress):
                 self.progress = message
         except (EOFError, OSError):
-            message = Failure("The job ended without a result. It may have run out of memory.")
+            message = JobFailure("The job ended without a result. It may have run out of memory.")
         self.outcome = message
 
     def kill(self) -> None:
@@ -76,7 +76,7 @@ def _serve(pipe: Connection, scratch: str) -> None:
     threading.Thread(target=_end_with_server, daemon=True).start()
     sending, reported = threading.Lock(), 0.0
 
-    def report(progress: Progress) -> None:
+    def report(progress: JobProgress) -> None:
         nonlocal reported
         with sending:
             if time.monotonic() > reported + _REPORT_SECONDS:
@@ -90,16 +90,16 @@ def _serve(pipe: Connection, scratch: str) -> None:
                 pipe.send(outcome)
 
 
-def outcome_of(task: Task, report: Report) -> Any:
+def outcome_of(task: JobTask, report: Reporter) -> Any:
     try:
         return task(report)
     except VnnkitError as fault:
-        return Failure(explain(fault))
+        return JobFailure(explain(fault))
     except MemoryError:
-        return Failure("There is not enough memory for this.")
+        return JobFailure("There is not enough memory for this.")
     except Exception:  # The page must say something, whatever has failed.
         traceback.print_exc()
-        return Failure("This failed through a fault in vnnkit. The terminal that runs the studio has the details.")
+        return JobFailure("This failed through a fault in vnnkit. The terminal that runs the studio has the details.")
 
 
 def _end_with_server() -> None:

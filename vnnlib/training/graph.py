@@ -31,7 +31,7 @@ _LEARNT = {"Add": (0, 1), "BatchNormalization": (1, 2), "Conv": (1, 2), "Gemm": 
 _RESHAPES = ("Flatten", "Reshape", "Unsqueeze")
 
 
-class Step(NamedTuple):
+class GraphStep(NamedTuple):
     call: GraphCall
     operands: list[str]
     function: Callable[..., Any]
@@ -47,7 +47,7 @@ class GraphModule(nn.Module):
         if any(node.op_type not in spec.table_operators() for node in model.proto.graph.node):
             raise error("unconvertible", "this network has a layer outside the VNN-LIB table", model.name)
         self.examples = model.trace({self.input.name: np.zeros(self.input.least_shape, self.input.dtype)})
-        self.steps: list[Step] = []
+        self.steps: list[GraphStep] = []
         inputs = {self.input.name: self.input.name}
         walked = walk(model, self.examples, inputs, [self.output.name], self._add, lambda name, _: name)
         if walked.refusals or not self.steps or self.input.dtype.kind != "f":
@@ -66,7 +66,7 @@ class GraphModule(nn.Module):
         takes_one = node.op_type in (*_RESHAPES, "Dropout")
         operands = [name for name in node.input[: 1 if takes_one else None] if name]
         function = self._dropout(call) if node.op_type == "Dropout" else _function(call)
-        self.steps.append(Step(call, operands, function))
+        self.steps.append(GraphStep(call, operands, function))
         return list(node.output)
 
     def _dropout(self, call: GraphCall) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ import numpy as np
 from torch import nn
 
 from vnnkit.model.model import Model
-from vnnkit.training.graph import GraphModule, Step
+from vnnkit.training.graph import GraphModule, GraphStep
 from vnnkit.training.units import AS_GIVEN, Units
 
 # A layer whose results have a root mean square in this range suits the scale of its inputs.
@@ -161,7 +161,7 @@ class ScaledGraph(GraphModule):
         return Units.of(features.reshape(-1, count))
 
 
-def _weights_and_axes(step: Step) -> tuple[int, tuple[int, int]] | None:
+def _weights_and_axes(step: GraphStep) -> tuple[int, tuple[int, int]] | None:
     """Of a plain product or convolution: the place of its weights, and their axes for inputs and outputs."""
     call, kind = step.call, step.call.node.op_type
     if kind == "Conv" and call.attribute("group") == 1:

@@ -50,7 +50,7 @@ def port_with(name: str, element_type: int, axes: Axes) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type, [None if size == "?" else size for size in axes])
 
 
-class Trial(NamedTuple):
+class TrialRun(NamedTuple):
     """What comes of running a network on zeros or ones."""
 
     examples: dict[str, Array]
@@ -60,7 +60,7 @@ class Trial(NamedTuple):
 
 # Only the latest few are kept: the history holds many networks, and each of these holds all its weights again.
 @lru_cache(maxsize=2)
-def try_running(parts: Parts) -> Trial:
+def try_running(parts: Parts) -> TrialRun:
     model = Model(_assembled(parts, [onnx.ValueInfoProto(name=name) for name in parts.outputs], []), "the network")
     faults: dict[str, str] = {}
     # An integer division fails on zeros.
@@ -74,7 +74,7 @@ def try_running(parts: Parts) -> Trial:
         examples, faults = run_layers(model, feeds)
         stuck = [node.output[0] for node in parts.nodes if node.output[0] not in examples]
         faults = faults or {(stuck or [parts.nodes[-1].output[0]])[0]: "The network does not run from here on."}
-    return Trial(examples, {name: tuple(value.shape) for name, value in examples.items()}, faults)
+    return TrialRun(examples, {name: tuple(value.shape) for name, value in examples.items()}, faults)
 
 
 @lru_cache(maxsize=2)

@@ -33,21 +33,21 @@ class TrainedLayer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Design(Parts):
+class NetworkDesign(Parts):
     """A layer goes by the name of its first result. Its trained weights return whenever they fit again."""
 
     trained_layers: Mapping[str, TrainedLayer] = field(default_factory=dict)
 
     @staticmethod
-    def blank() -> Design:
+    def blank() -> NetworkDesign:
         port = helper.make_tensor_value_info("X", TensorProto.FLOAT, (1, 3))
         graph = helper.make_graph([], "network", [port], [port])
         opsets = [helper.make_opsetid("", 13)]
         frame = helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="vnnkit")
-        return Design(frame, {"X": port}, ("X",))
+        return NetworkDesign(frame, {"X": port}, ("X",))
 
     @staticmethod
-    def of(proto: onnx.ModelProto) -> Design:
+    def of(proto: onnx.ModelProto) -> NetworkDesign:
         """Constants become weights of the layers that use them."""
         proto = with_constants_stored(proto)
         graph = proto.graph
@@ -60,7 +60,9 @@ class Design(Parts):
         frame = onnx.ModelProto()
         frame.CopyFrom(proto)
         del frame.graph.node[:], frame.graph.initializer[:]
-        design = Design(frame, inputs, tuple(value.name for value in graph.output), tuple(graph.node), weights, weights)
+        design = NetworkDesign(
+            frame, inputs, tuple(value.name for value in graph.output), tuple(graph.node), weights, weights
+        )
         known, trained_layers = design._input_types(), {}
         for node in design.nodes:
             source = known.get(data_operand(node, weights))
@@ -166,13 +168,13 @@ class Design(Parts):
         taken = {name.partition(".")[0] for name in names}
         return next(name for number in itertools.count(1) if (name := f"{stem}{number}") not in taken)
 
-    def with_input_axes(self, name: str, axes: Axes) -> Design:
+    def with_input_axes(self, name: str, axes: Axes) -> NetworkDesign:
         check_size([size for size in axes if isinstance(size, int)])
         [opened] = [value for value in self.frame.graph.input if value.name == name]
         port = opened if axes_of(opened) == axes else port_with(name, Port.of(opened).element_type, axes)
         return replace(self, inputs={**self.inputs, name: port})._fitted()
 
-    def added(self, kind: str, after: str) -> tuple[Design, str]:
+    def added(self, kind: str, after: str) -> tuple[NetworkDesign, str]:
         """The design and the new layer, which takes over all that used the tensor `after`."""
         if after not in self.shapes:
             raise error("bad-argument", "mend the marked layer before adding another after it")
@@ -183,7 +185,7 @@ class Design(Parts):
         nodes = (*rewired.nodes[:place], new.node, *rewired.nodes[place:])
         return replace(rewired, nodes=nodes, weights={**self.weights, **new.weights})._fitted(), name
 
-    def without(self, name: str) -> Design:
+    def without(self, name: str) -> NetworkDesign:
         """Whatever used the layer takes its input instead."""
         node, uses = self.node(name), self.uses()
         source = data_operand(node, self.weights)
@@ -192,7 +194,7 @@ class Design(Parts):
         nodes = tuple(each for each in self.nodes if each is not node)
         return replace(self, nodes=nodes)._rewired(name, source)._fitted()
 
-    def with_setting(self, name: str, key: str, text: str) -> Design:
+    def with_setting(self, name: str, key: str, text: str) -> NetworkDesign:
         node, settings = self.node(name), self.settings(name)
         if key not in settings:
             raise error("bad-argument", "this layer has no such setting any more")
@@ -209,7 +211,7 @@ class Design(Parts):
             return self._with_weight(name, 1, operand, numpy_helper.from_array(values, operand))._fitted()
         return self._with_node(layers.with_attribute(node, key, value))._fitted()
 
-    def with_partner(self, name: str, partner: str) -> Design:
+    def with_partner(self, name: str, partner: str) -> NetworkDesign:
         node, weights = self.node(name), dict(self.weights)
         if partner == self.partner(name):
             return self
@@ -224,17 +226,17 @@ class Design(Parts):
         joined = layers.with_operands(node, [node.input[0], partner])
         return replace(self._with_node(joined), weights=weights)._fitted()
 
-    def _with_node(self, node: onnx.NodeProto) -> Design:
+    def _with_node(self, node: onnx.NodeProto) -> NetworkDesign:
         return replace(self, nodes=tuple(node if each.output == node.output else each for each in self.nodes))
 
-    def _rewired(self, old: str, new: str) -> Design:
+    def _rewired(self, old: str, new: str) -> NetworkDesign:
         def renamed(names: Sequence[str]) -> list[str]:
             return [new if name == old else name for name in names]
 
         nodes = (layers.with_operands(node, renamed(node.input)) if old in node.input else node for node in self.nodes)
         return replace(self, nodes=tuple(nodes), outputs=tuple(dict.fromkeys(renamed(self.outputs))))
 
-    def _with_weight(self, name: str, place: int, operand: str, value: TensorProto) -> Design:
+    def _with_weight(self, name: str, place: int, operand: str, value: TensorProto) -> NetworkDesign:
         operands = list(self.node(name).input)
         operands[place] = operand
         node = layers.with_operands(self.node(name), operands)
@@ -254,7 +256,7 @@ class Design(Parts):
         ports = map(Port.of, self.inputs.values())
         return {port.name: port_with(port.name, port.element_type, port.least_shape) for port in ports}
 
-    def _fitted(self, widths: Mapping[str, int] | None = None) -> Design:
+    def _fitted(self, widths: Mapping[str, int] | None = None) -> NetworkDesign:
         """With weights that fit each layer's input: the trained ones, else the present ones, else new ones."""
         design, known = self, self._input_types()
         for node in self.nodes:
@@ -264,7 +266,7 @@ class Design(Parts):
             known |= inferred_results(design.node(name), known, design.weights, self.opset)
         return design
 
-    def _layer_fitted(self, node: onnx.NodeProto, entering: Shape, width: int | None) -> Design:
+    def _layer_fitted(self, node: onnx.NodeProto, entering: Shape, width: int | None) -> NetworkDesign:
         design, name = self, node.output[0]
         wanted = needs(node, entering, self.weights, width)
         trained = {place: found for place in wanted if (found := self._trained_operand(node, place)) is not None}

@@ -15,7 +15,7 @@ from vnnkit.query.query import Query
 from vnnkit.query.reading.read import inspect_source
 from vnnkit.studio.document import editing
 from vnnkit.studio.document.claim import Claim
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import NetworkDesign
 
 _REVISIONS = itertools.count(1)
 
@@ -27,7 +27,7 @@ class FieldKey(NamedTuple):
     label: str
 
 
-class Refusal(NamedTuple):
+class RefusedText(NamedTuple):
     typed: str
     reason: str
 
@@ -39,12 +39,12 @@ class Document:
     Its lines end in a line feed; `newline` is how they ended in its file, and will when it is saved.
     """
 
-    design: Design = field(default_factory=Design.blank)
+    design: NetworkDesign = field(default_factory=NetworkDesign.blank)
     text: str = ""
     newline: str = "\n"
     network_name: str = "network"
     property_name: str = "property"
-    refusals: Mapping[FieldKey, Refusal] = field(default_factory=dict)
+    refusals: Mapping[FieldKey, RefusedText] = field(default_factory=dict)
     revision: int = field(default_factory=lambda: next(_REVISIONS), init=False)
 
     @property
@@ -114,7 +114,7 @@ class Document:
         if any(finding.code == "empty-region" for finding in self.findings):
             raise error("empty", "no input meets the property's conditions. Mend them under Property")
 
-    def with_design(self, design: Design) -> Document:
+    def with_design(self, design: NetworkDesign) -> Document:
         """After an edit of its layers. A property from the page's fields follows until it speaks of outputs."""
         if design is self.design:
             return self
@@ -128,7 +128,7 @@ class Document:
             return changed
         return replace(changed, text=editing.new_text(claim.resized(inputs, outputs)))
 
-    def with_network(self, design: Design, name: str) -> Document:
+    def with_network(self, design: NetworkDesign, name: str) -> Document:
         refusals = {key: each for key, each in self.refusals.items() if key.layer is None}
         return replace(self, design=design, network_name=name, refusals=refusals)
 
@@ -159,7 +159,7 @@ class Document:
             raise error("empty", "the property says nothing about the outputs")
         return replace(self, text=editing.with_outputs_negated(self.query))
 
-    def with_refusal(self, key: FieldKey, refusal: Refusal | None) -> Document:
+    def with_refusal(self, key: FieldKey, refusal: RefusedText | None) -> Document:
         if self.refusals.get(key) == refusal:
             return self
         others = {each: value for each, value in self.refusals.items() if each != key}
@@ -179,7 +179,7 @@ def _read(text: str) -> tuple[Query | None, list[Finding]]:
 
 
 @lru_cache(maxsize=2)
-def _bind(text: str, design: Design) -> _Binding:
+def _bind(text: str, design: NetworkDesign) -> _Binding:
     query, findings = _read(text)
     if query is None:
         return _Binding(None, findings, False)

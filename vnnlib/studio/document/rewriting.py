@@ -9,25 +9,25 @@ from vnnkit.converters.repair.outputs import cut_at
 from vnnkit.converters.rewrite.rules import RULES
 from vnnkit.converters.source import port_for
 from vnnkit.model.walk import varying
-from vnnkit.studio.document.design import Design, TrainedLayer
+from vnnkit.studio.document.design import NetworkDesign, TrainedLayer
 from vnnkit.studio.document.layers import with_operands
 
 
-def ending_at(design: Design, name: str) -> Design:
+def ending_at(design: NetworkDesign, name: str) -> NetworkDesign:
     """With this layer as the only output, and without the layers that it does not need."""
     kept = cut_at(design.model, name).node_outputs
     return replace(design, nodes=tuple(node for node in design.nodes if node.output[0] in kept), outputs=(name,))
 
 
-def can_rewrite(design: Design, name: str) -> bool:
+def can_rewrite(design: NetworkDesign, name: str) -> bool:
     if design.faults or name not in design.foreign:
         return False
     return design.node(name).op_type in RULES or name not in varying(design.model)
 
 
-def rewritten_whole(design: Design) -> Design:
+def rewritten_whole(design: NetworkDesign) -> NetworkDesign:
     """Rewriting renames and merges weights, so where some are untrained, only unchanged values count as trained."""
-    result = Design.of(convert_model(design.model).proto)
+    result = NetworkDesign.of(convert_model(design.model).proto)
     if not design.untrained:
         return result
 
@@ -38,7 +38,7 @@ def rewritten_whole(design: Design) -> Design:
     return replace(result, trained={name: each for name, each in result.trained.items() if values(each) in known})
 
 
-def rewritten_layer(design: Design, name: str) -> Design:
+def rewritten_layer(design: NetworkDesign, name: str) -> NetworkDesign:
     """One layer, as table operators or, if it does not depend on the inputs, as a weight."""
     node, moving, examples = design.node(name), varying(design.model), design.examples
     nodes, trained_layers = [], dict(design.trained_layers)
@@ -51,7 +51,7 @@ def rewritten_layer(design: Design, name: str) -> Design:
         inputs, outputs = ([port_for(each, examples[each]) for each in names] for names in (sources, node.output))
         graph = helper.make_graph([node], "layer", inputs, outputs, constants)
         alone = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", design.opset)])
-        part = Design.of(convert_model(alone, opset=min(max(design.opset, 9), 21)).proto)
+        part = NetworkDesign.of(convert_model(alone, opset=min(max(design.opset, 9), 21)).proto)
         prefix = design.unused_name("table")
         names = {each: f"{prefix}.{each}" for each in (*part.weights, *(n for new in part.nodes for n in new.output))}
         names |= dict(zip([*part.inputs, *part.outputs], [*sources, *node.output], strict=True))

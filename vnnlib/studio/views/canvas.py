@@ -8,10 +8,10 @@ from typing import Any
 from nicegui import ui
 
 from vnnkit import spec
-from vnnkit.studio.document.design import Design
+from vnnkit.studio.document.design import NetworkDesign
 from vnnkit.studio.document.document import Document
 from vnnkit.studio.document.shapes import format_shape
-from vnnkit.studio.views.widgets import View
+from vnnkit.studio.views.widgets import TabView
 
 _ROW, _COLUMN, _WIDTH, _HEIGHT, _LINE = 70, 200, 168, 46, 16
 _PROPERTY_WIDTH, _MOST_LINES = 210, 6
@@ -48,7 +48,7 @@ class Canvas(ui.element, component="canvas.js"):
         self.props["chosen"] = "" if name is None else _LAYER + name
 
 
-def build_canvas(view: View) -> None:
+def build_canvas(view: TabView) -> None:
     tab = view.tab
 
     def choose(key: str | None) -> None:
@@ -62,7 +62,7 @@ def build_canvas(view: View) -> None:
     view.watch(lambda: tab.selected, lambda: canvas.highlight(tab.selected))
 
 
-def _sources(design: Design) -> dict[str, list[str]]:
+def _sources(design: NetworkDesign) -> dict[str, list[str]]:
     """For each input and layer, those that it uses."""
     owners = {name: name for name in design.inputs}
     owners |= {name: node.output[0] for node in design.nodes for name in node.output if name}
@@ -83,7 +83,7 @@ def _places(sources: dict[str, list[str]]) -> dict[str, tuple[int, int]]:
     return places
 
 
-def _layer_boxes(design: Design, places: dict[str, tuple[int, int]]) -> Iterator[tuple[str, Box]]:
+def _layer_boxes(design: NetworkDesign, places: dict[str, tuple[int, int]]) -> Iterator[tuple[str, Box]]:
     colours = {kind: COLOURS[group] for group, kinds in spec.operator_groups().items() for kind in kinds}
     kinds = {node.output[0]: node.op_type for node in design.nodes}
     foreign, untrained = set(design.foreign), set(design.untrained)

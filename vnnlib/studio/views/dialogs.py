@@ -12,7 +12,7 @@ from vnnkit.studio.messages import explain
 from vnnkit.studio.saving import AS_WRITTEN, SaveKind, SaveRequest, kind_by_suffix
 from vnnkit.studio.session import JobKind
 from vnnkit.studio.settings import typed_path
-from vnnkit.studio.views.widgets import View, banner, note, row
+from vnnkit.studio.views.widgets import TabView, banner, note, row
 
 _WITH_PROPERTY = (SaveKind.PROPERTY, SaveKind.BOTH, SaveKind.BENCHMARK)
 
@@ -20,7 +20,7 @@ _WITH_PROPERTY = (SaveKind.PROPERTY, SaveKind.BOTH, SaveKind.BENCHMARK)
 class _Dialog:
     """It stays open until its work has succeeded, and shows why that failed. Closing it cancels the work."""
 
-    def __init__(self, view: View, title: str, kind: JobKind) -> None:
+    def __init__(self, view: TabView, title: str, kind: JobKind) -> None:
         self._view, self._kind, self._is_working = view, kind, False
         with ui.context.client.content, ui.dialog(value=True) as self._dialog:
             self.card = ui.card().classes("dialog")
@@ -66,7 +66,7 @@ class _Dialog:
         self._dialog.delete()
 
 
-def show_open_dialog(view: View) -> None:
+def show_open_dialog(view: TabView) -> None:
     def open_file(path: Path) -> None:
         axes = parse_axes(shape.value) if shape.value.strip() else ()
         sizes = [size if isinstance(size, int) else 1 for size in axes]
@@ -87,7 +87,7 @@ def show_open_dialog(view: View) -> None:
             view.chooser("Choose a file", lambda chosen: dialog.attempt(lambda: open_file(chosen)))
 
 
-def show_save_dialog(view: View, first: SaveKind | None = None) -> None:
+def show_save_dialog(view: TabView, first: SaveKind | None = None) -> None:
     tab = view.tab
 
     def request() -> SaveRequest:

@@ -7,11 +7,11 @@ import nicegui.elements.codemirror  # noqa: F401
 from nicegui import ui
 
 from vnnkit.studio.mirror import Mirror, Splice
-from vnnkit.studio.views.widgets import View
+from vnnkit.studio.views.widgets import TabView
 
 
 class TextEditor(ui.element, component="editor.js"):
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: TabView) -> None:
         super().__init__()
         self._tab, self._mirror, self._pieces = view.tab, Mirror(), list[str]()
         self._is_ready = False

@@ -6,16 +6,16 @@ from nicegui import ui
 
 from vnnkit import spec
 from vnnkit.diagnostics import plural
-from vnnkit.studio.document.design import OWN_WEIGHTS, Design
+from vnnkit.studio.document.design import OWN_WEIGHTS, NetworkDesign
 from vnnkit.studio.document.fields import setting_field, shape_field
 from vnnkit.studio.document.layers import OPERAND
 from vnnkit.studio.document.rewriting import can_rewrite, ending_at
 from vnnkit.studio.document.shapes import format_shape
 from vnnkit.studio.views.canvas import COLOURS
-from vnnkit.studio.views.widgets import View, banner, heading, note, row
+from vnnkit.studio.views.widgets import TabView, banner, heading, note, row
 
 
-def build_palette(view: View) -> None:
+def build_palette(view: TabView) -> None:
     for group, operators in spec.operator_groups().items():
         heading(group)
         for kind in operators:
@@ -24,7 +24,7 @@ def build_palette(view: View) -> None:
             made.classes("operator").style(f"border-left: 3px solid {COLOURS[group]}")
 
 
-def build_layer_panel(view: View) -> None:
+def build_layer_panel(view: TabView) -> None:
     tab = view.tab
 
     def fields() -> object:
@@ -43,7 +43,7 @@ def build_layer_panel(view: View) -> None:
     view.follow(fields, draw)
 
 
-def _draw_network(view: View) -> None:
+def _draw_network(view: TabView) -> None:
     tab = view.tab
 
     def draw_state() -> None:
@@ -66,7 +66,7 @@ def _draw_network(view: View) -> None:
     view.follow(lambda: tab.document.design, draw_state)
 
 
-def _partners(design: Design, name: str) -> dict[str, str]:
+def _partners(design: NetworkDesign, name: str) -> dict[str, str]:
     """By the names that the canvas shows."""
     labels, present = design.labels, design.partner(name) or OWN_WEIGHTS
     earlier = {each: f"{labels[each]}  ({format_shape(design.shapes.get(each))})" for each in design.before(name)}
@@ -74,7 +74,7 @@ def _partners(design: Design, name: str) -> dict[str, str]:
     return options if present in options else {**options, present: present}
 
 
-def _draw_layer(view: View, name: str) -> None:
+def _draw_layer(view: TabView, name: str) -> None:
     tab, design = view.tab, view.tab.document.design
 
     def update() -> None:
@@ -98,7 +98,7 @@ def _draw_layer(view: View, name: str) -> None:
     view.follow(lambda: tab.document.design, lambda: _draw_layer_state(view, name))
 
 
-def _draw_layer_state(view: View, name: str) -> None:
+def _draw_layer_state(view: TabView, name: str) -> None:
     design = view.tab.document.design
     node = design.node(name)
     if name in design.faults:

@@ -16,7 +16,7 @@ from vnnkit.studio.views.layer_panel import build_layer_panel, build_palette
 from vnnkit.studio.views.property_panel import build_property_panel
 from vnnkit.studio.views.train_panel import build_train_panel
 from vnnkit.studio.views.verify_panel import build_verify_panel
-from vnnkit.studio.views.widgets import View, note, row
+from vnnkit.studio.views.widgets import TabView, note, row
 
 _PANELS = {
     "Layer": build_layer_panel,
@@ -28,7 +28,7 @@ _REFRESH_SECONDS = 0.1
 
 
 def build_page(tab: Tab) -> None:
-    view = View(tab)
+    view = TabView(tab)
     commands: dict[str, Callable[[], object]] = {
         "new": tab.new,
         "open": partial(show_open_dialog, view),
@@ -60,7 +60,7 @@ def build_page(tab: Tab) -> None:
     ui.on("command", lambda event: view.act(commands[event.args]))
 
 
-def _build_bar(view: View, commands: dict[str, Callable[[], object]]) -> None:
+def _build_bar(view: TabView, commands: dict[str, Callable[[], object]]) -> None:
     def tool(text: str, icon: str) -> Any:
         action = partial(view.act, commands[text.lower()])
         return ui.button(text, icon=icon, color=None, on_click=lambda: action()).props("flat no-caps")
@@ -80,7 +80,7 @@ def _build_bar(view: View, commands: dict[str, Callable[[], object]]) -> None:
     view.watch(lambda: session.document, update)
 
 
-def _build_panels(view: View) -> None:
+def _build_panels(view: TabView) -> None:
     def draw_late() -> None:
         for late in session.late:
             _draw_late(view, late)
@@ -112,7 +112,7 @@ def _notice(text: str, look: str) -> Any:
     return notice
 
 
-def _draw_refusals(view: View) -> None:
+def _draw_refusals(view: TabView) -> None:
     document = view.tab.document
     for key, refusal in document.refusals.items():
         with _notice(f"In {document.describe(key)}: {refusal.reason}", "error"):
@@ -120,14 +120,14 @@ def _draw_refusals(view: View) -> None:
             view.button("Discard", partial(view.tab.edit, discard), quiet=True).props("dense no-wrap")
 
 
-def _draw_failures(view: View) -> None:
+def _draw_failures(view: TabView) -> None:
     session = view.tab.session
     for kind, reason in session.failures.items():
         with _notice(f"{kind} failed. {reason}", "error"):
             view.button("Dismiss", partial(session.dismiss, kind), quiet=True).props("dense no-wrap")
 
 
-def _draw_late(view: View, late: LateResult) -> None:
+def _draw_late(view: TabView, late: LateResult) -> None:
     def settle(action: Callable[[], None] | None) -> None:
         if late in view.tab.session.late:
             view.tab.session.late.remove(late)
@@ -140,7 +140,7 @@ def _draw_late(view: View, late: LateResult) -> None:
         view.button("Dismiss", partial(settle, None), quiet=True).props("dense no-wrap")
 
 
-def _draw_job(view: View, job: Job) -> None:
+def _draw_job(view: TabView, job: Job) -> None:
     def cancel(kind: JobKind) -> None:
         view.tab.session.cancel(kind)
         view.tab.notices.append("Cancelled.")

@@ -16,13 +16,13 @@ from vnnkit.studio.messages import describe
 from vnnkit.studio.samples import ShownRadius
 from vnnkit.studio.session import JobKind
 from vnnkit.studio.views.editor import TextEditor
-from vnnkit.studio.views.widgets import View, banner, heading, note, row
+from vnnkit.studio.views.widgets import TabView, banner, heading, note, row
 
 _MOST_FIELDS, _MOST_CONDITIONS, _MOST_FINDINGS = 24, 100, 8
 _LONGEST_TEXT = 10_000_000
 
 
-def build_property_panel(view: View) -> None:
+def build_property_panel(view: TabView) -> None:
     tab, editors = (
         view.tab,
         {"Box": _draw_box, "Polyhedral": _draw_polyhedral, "Class": _draw_class, "Text": _draw_text},
@@ -38,7 +38,7 @@ def build_property_panel(view: View) -> None:
     view.follow(lambda: tab.document.findings, lambda: _draw_findings(tab.document))
 
 
-def _draw_leftover(view: View) -> None:
+def _draw_leftover(view: TabView) -> None:
     document = view.tab.document
     if document.is_leftover:
         with row().classes("finding warning"):
@@ -53,7 +53,7 @@ def _draw_findings(document: Document) -> None:
         banner(describe(finding), finding.severity)
 
 
-def _with_claim(view: View, draw: Callable[[Claim], None]) -> None:
+def _with_claim(view: TabView, draw: Callable[[Claim], None]) -> None:
     """For an editor of claims. It is drawn anew only when its fields change."""
     tab = view.tab
 
@@ -72,11 +72,11 @@ def _with_claim(view: View, draw: Callable[[Claim], None]) -> None:
     view.follow(fields, draw_any)
 
 
-def _edit_claim(view: View, change: Callable[[Claim], Claim]) -> None:
+def _edit_claim(view: TabView, change: Callable[[Claim], Claim]) -> None:
     view.tab.edit(lambda document: document.with_claim(change(document.editable_claim())))
 
 
-def _draw_box(view: View) -> None:
+def _draw_box(view: TabView) -> None:
     def claim() -> Claim:
         return view.tab.document.editable_claim()
 
@@ -101,14 +101,14 @@ def _draw_box(view: View) -> None:
     _with_claim(view, draw)
 
 
-def _draw_bounds(view: View, letter: str, count: int) -> None:
+def _draw_bounds(view: TabView, letter: str, count: int) -> None:
     elements = [Element(letter, place) for place in range(count)]
     with ui.grid(columns="1fr auto 1fr").classes("w-full items-start gap-2"):
         for group in [[each] for each in elements] if count <= _MOST_FIELDS else [elements]:
             _draw_range(view, group)
 
 
-def _draw_range(view: View, elements: list[Element]) -> None:
+def _draw_range(view: TabView, elements: list[Element]) -> None:
     def update() -> None:
         claim = view.tab.document.editable_claim()
         label.text = f"{claim.relation(elements[0], LOWER)} {name_of(elements)} {claim.relation(elements[0], UPPER)}"
@@ -121,7 +121,7 @@ def _draw_range(view: View, elements: list[Element]) -> None:
     view.watch(lambda: view.tab.document, update)
 
 
-def _draw_polyhedral(view: View) -> None:
+def _draw_polyhedral(view: TabView) -> None:
     def claim() -> Claim:
         return view.tab.document.editable_claim()
 
@@ -145,7 +145,7 @@ def _draw_polyhedral(view: View) -> None:
     _with_claim(view, draw)
 
 
-def _draw_conditions(view: View, rows: list[Inequality]) -> None:
+def _draw_conditions(view: TabView, rows: list[Inequality]) -> None:
     for each in rows[:_MOST_CONDITIONS]:
         remove = partial(view.act, partial(_edit_claim, view, partial(Claim.without, row=each)))
         with ui.row().classes("condition"):
@@ -156,7 +156,7 @@ def _draw_conditions(view: View, rows: list[Inequality]) -> None:
         note(f"The first {_MOST_CONDITIONS} of {len(rows):,}.")
 
 
-def _draw_class(view: View) -> None:
+def _draw_class(view: TabView) -> None:
     tab = view.tab
 
     def draw_label(claim: Claim) -> None:
@@ -197,7 +197,7 @@ def _draw_radius(found: ShownRadius) -> None:
         note(found.details)
 
 
-def _draw_text(view: View) -> None:
+def _draw_text(view: TabView) -> None:
     def is_too_long() -> bool:
         return len(view.tab.document.text) > _LONGEST_TEXT
 

@@ -5,11 +5,11 @@ from nicegui import ui
 from vnnkit.studio import settings
 from vnnkit.studio.session import JobKind
 from vnnkit.studio.tasks import ShownTraining
-from vnnkit.studio.views.widgets import View, banner, note, picture, row
+from vnnkit.studio.views.widgets import TabView, banner, note, picture, row
 from vnnkit.training.recipe import CHOICES
 
 
-def build_train_panel(view: View) -> None:
+def build_train_panel(view: TabView) -> None:
     session = view.tab.session
 
     def proves() -> bool:

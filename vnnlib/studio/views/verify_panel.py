@@ -9,7 +9,7 @@ from vnnkit.studio.saving import SaveKind
 from vnnkit.studio.session import JobKind
 from vnnkit.studio.tasks import ShownSet, ShownVerdict
 from vnnkit.studio.views.dialogs import show_save_dialog
-from vnnkit.studio.views.widgets import View, banner, draw_listing, heading, note, picture, row
+from vnnkit.studio.views.widgets import TabView, banner, draw_listing, heading, note, picture, row
 from vnnkit.verifier.control import METHODS
 
 _VERDICTS = {
@@ -21,7 +21,7 @@ _VERDICTS = {
 _EVIDENCE = {"unsat": ("Save a certificate", SaveKind.CERTIFICATE), "sat": ("Save the witness", SaveKind.WITNESS)}
 
 
-def build_verify_panel(view: View) -> None:
+def build_verify_panel(view: TabView) -> None:
     with row():
         view.setting(settings.METHOD, METHODS)
         view.setting(settings.SECONDS)
@@ -32,7 +32,7 @@ def build_verify_panel(view: View) -> None:
     view.result(JobKind.REACH, partial(_draw_set, view))
 
 
-def _draw_verdict(view: View, verdict: ShownVerdict) -> None:
+def _draw_verdict(view: TabView, verdict: ShownVerdict) -> None:
     look, title, words = _VERDICTS[verdict.answer]
     with ui.column().classes(f"verdict {look} gap-0"):
         with row().classes("justify-between"):
@@ -52,7 +52,7 @@ def _draw_verdict(view: View, verdict: ShownVerdict) -> None:
         draw_listing(listing)
 
 
-def _draw_set(view: View, found: ShownSet) -> None:
+def _draw_set(view: TabView, found: ShownSet) -> None:
     def project(place: int, name: str) -> None:
         """Choosing the variable of the other axis swaps the two."""
         axes = [found.axes[place] if each == name else each for each in found.axes]

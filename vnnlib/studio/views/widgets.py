@@ -12,7 +12,7 @@ from vnnkit import spec
 from vnnkit.studio.document.fields import DocumentField
 from vnnkit.studio.session import JobKind
 from vnnkit.studio.tab import Tab
-from vnnkit.studio.tasks import Listing
+from vnnkit.studio.tasks import ShownTable
 
 
 @dataclass
@@ -23,7 +23,7 @@ class _Watcher:
     seen: object
 
 
-class View:
+class TabView:
     """All that one tab draws. Each part is brought up to date when its key changes, and only then."""
 
     def __init__(self, tab: Tab) -> None:
@@ -191,7 +191,7 @@ def picture(source: str, name: str) -> Any:
     return made
 
 
-def draw_listing(listing: Listing) -> None:
+def draw_listing(listing: ShownTable) -> None:
     heading(listing.title)
     if listing.picture is not None:
         picture(listing.picture, "Witness")
