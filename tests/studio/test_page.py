@@ -435,7 +435,7 @@ def test_a_job_overwrites_no_edit_and_a_cancelled_one_stops_computing(studio, se
     studio.show("Property", "Box")
     expect(studio.field("highest Y_0")).to_have_value("6")
     studio.picture("running")
-    [worker] = [each for each in psutil.Process(server.pid).children() if "spawn_main" in " ".join(each.cmdline())]
+    [worker] = [each for each in psutil.Process(server.pid).children() if "worker_process" in " ".join(each.cmdline())]
     studio.press("Cancel")
     studio.sees("Cancelled.")
     worker.wait(PATIENCE / 1000)

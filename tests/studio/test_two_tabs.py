@@ -30,6 +30,7 @@ from vnnkit.studio.mirror import Mirror, Splice
 from vnnkit.studio.saving import SaveKind, SaveRequest
 from vnnkit.studio.session import JobKind, Session
 from vnnkit.studio.tab import Tab
+from vnnkit.studio.worker_process import outcome_of
 
 SEEDS, STEPS = int(os.environ.get("STUDIO_SEEDS", 3)), 120
 
@@ -51,7 +52,7 @@ class HeldWorker:
         self.outcome, self._task = None, pickle.dumps(task)
 
     def run(self):
-        self.outcome = pickle.loads(pickle.dumps(workers.outcome_of(pickle.loads(self._task), lambda _: None)))
+        self.outcome = pickle.loads(pickle.dumps(outcome_of(pickle.loads(self._task), lambda _: None)))
 
     def kill(self):
         pass
