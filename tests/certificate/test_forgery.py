@@ -281,7 +281,6 @@ def test_a_fault_in_the_kernels_source_is_caught(tmp_path):
     program = """if True:
         import pathlib, pytest, test_forgery as tests
         network, _, fails = tests.neighbours(*tests.FAMILIES["inputs"])
-        tests.vnnkit.verifier.verify.compile_search()
         tests.assert_wrong_and_caught(fails, network, pathlib.Path.cwd(), pytest.MonkeyPatch())"""
     paths = os.pathsep.join(map(str, [tmp_path, Path(__file__).parent, Path(__file__).parent.parent]))
     environment = os.environ | {"PYTHONPATH": paths, "VNNKIT_CACHE": str(tmp_path / "cache")}

@@ -20,12 +20,14 @@ from vnnkit.verifier.proofs.draft import Draft, NoCertificateError, hints
 from vnnkit.verifier.proofs.outline import Disjunctions
 
 _MOST_OPEN_NEURONS = 40
+# A leaf that needs more splits on neurons than this is better proved by another search.
+_MOST_SPLITS = 200
 _MOST_LONE_ATOMS = 8
 
 
 def finish(draft: Draft, disjunctions: Disjunctions, node: int, region: Domains, seconds: Callable[[], float]) -> None:
     """`seconds` is the time that is left. It may raise."""
-    stack, statement = [(node, region)], draft.statement
+    stack, statement, splits = [(node, region)], draft.statement, 0
     while stack:
         node, region = stack.pop()
         leaf = _Leaf(draft, node, region, seconds)
@@ -38,7 +40,8 @@ def finish(draft: Draft, disjunctions: Disjunctions, node: int, region: Domains,
                 stack.append((branch, part := region.take(np.zeros(1, int))))
                 part.taken[pending[0]] = option
                 statement.take(np.array([option]), part.lower, part.upper, np.zeros(1, int))
-        elif 0 < len(neurons) <= _MOST_OPEN_NEURONS:
+        elif 0 < len(neurons) <= _MOST_OPEN_NEURONS and splits < _MOST_SPLITS:
+            splits += 1
             inactive, active = (region.take(np.zeros(1, int)) for _ in range(2))
             inactive.upper[neurons[0]] = active.lower[neurons[0]] = 0
             stack += zip(draft.split(node, neurons[0], 0).tolist(), (inactive, active), strict=True)
