@@ -100,7 +100,7 @@ class ResultsFolder:
         return self.path / "logs" / f"{self.benchmark.stem(row)}.txt"
 
     def _result(self, row: Row, outcome: Outcome) -> Result:
-        light = replace(outcome, witness=None, certificate=None, log=b"")
+        light = replace(outcome, witness=None, certificate=None, printed=None, log=b"")
         return Result(self.benchmark.name, row, light, self.benchmark.version_of(row))
 
     def add(self, row: Row, outcome: Outcome) -> Result:

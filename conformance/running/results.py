@@ -23,7 +23,10 @@ _MOST_SECONDS = 1e12
 
 @dataclass(frozen=True)
 class Outcome:
-    """`answer` is a word of a result file. `findings` has warnings, and the reason for an `error`."""
+    """`answer` is a word of a result file. `findings` has warnings, and the reason for an `error`.
+
+    `printed` is what a tool answered before it exited with an error.
+    """
 
     answer: str
     seconds: float = 0.0
@@ -33,6 +36,7 @@ class Outcome:
     log: bytes = b""
     exit_code: int = 0
     certificate: bytes | None = None
+    printed: "Outcome | None" = None
 
 
 @dataclass(frozen=True)

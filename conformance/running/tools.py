@@ -116,6 +116,9 @@ def _outcome(ended: Ended, result: bytes, seconds: float) -> Outcome:
     if ended.code or answer in (None, "error"):
         said = f"answered {result.strip()[:60].decode(errors='replace')!r}" if result.strip() else "gave no answer"
         finding = Finding("tool-failure", f"the tool {ended.complaint() if ended.code else said}")
-        return Outcome("error", ended.seconds, findings=(finding,), log=ended.log, exit_code=ended.code)
+        printed = _outcome(replace(ended, code=0), result, seconds) if answer in ("sat", "unsat") else None
+        return Outcome(
+            "error", ended.seconds, findings=(finding,), log=ended.log, exit_code=ended.code, printed=printed
+        )
     assert answer is not None
     return Outcome(answer, ended.seconds, witness=result[end:].lstrip() if answer == "sat" else None, log=ended.log)

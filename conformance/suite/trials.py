@@ -37,19 +37,30 @@ def try_case(tool: Tool, case: Case, timeout: float, lenient: bool = False) -> T
         is_lone = tool.has_scripts and len(models) == 1
         outcome = tool.ask(folder, QUERY, {"" if is_lone else name: path for name, path in models.items()}, timeout)
         case.write(folder)  # The tool may have changed the files.
-        passed = Trial(case.name, case.verdict, outcome.answer, "passed")
-        if outcome.answer == "error":
-            return _on_refusal(passed, outcome, tool.has_scripts)
-        if outcome.answer in ("unknown", "timeout") and case.verdict != "error":
-            return replace(passed, status="undecided")
-        if outcome.answer != case.verdict:
-            if lenient and outcome.answer == "sat" and _validation(outcome, folder, models).ok:
-                return replace(passed, status="undecided", reason="its witness is within the tolerance")
-            return replace(passed, status="failed", reason=_why(case), fault="answer")
-        if outcome.answer == "sat" and not (validation := _validation(outcome, folder, models)).ok:
-            reason = f"bad witness: {errors(validation.findings)[0].message}"
-            return replace(passed, status="failed", reason=reason, fault="witness")
-        return passed
+        # An exit code must not hide a wrong answer.
+        if outcome.printed and case.verdict != "error":
+            trial = _judged(case, outcome.printed, folder, models, lenient, tool.has_scripts)
+            if trial.status == "failed":
+                return trial
+        return _judged(case, outcome, folder, models, lenient, tool.has_scripts)
+
+
+def _judged(
+    case: Case, outcome: Outcome, folder: Path, models: dict[str, str], lenient: bool, through_scripts: bool
+) -> Trial:
+    passed = Trial(case.name, case.verdict, outcome.answer, "passed")
+    if outcome.answer == "error":
+        return _on_refusal(passed, outcome, through_scripts)
+    if outcome.answer in ("unknown", "timeout") and case.verdict != "error":
+        return replace(passed, status="undecided")
+    if outcome.answer != case.verdict:
+        if lenient and outcome.answer == "sat" and _validation(outcome, folder, models).ok:
+            return replace(passed, status="undecided", reason="its witness is within the tolerance")
+        return replace(passed, status="failed", reason=_why(case), fault="answer")
+    if outcome.answer == "sat" and not (validation := _validation(outcome, folder, models)).ok:
+        reason = f"bad witness: {errors(validation.findings)[0].message}"
+        return replace(passed, status="failed", reason=reason, fault="witness")
+    return passed
 
 
 def _on_refusal(passed: Trial, outcome: Outcome, through_scripts: bool) -> Trial:

@@ -74,6 +74,7 @@ def test_the_verdict_stands_without_our_verifier_and_ours_agrees(case, tmp_path)
         ("echo unsat", ["passed", "failed"]),
         ("echo sat; echo '((X_0 0.5))'", ["failed", "failed"]),
         ("echo unknown", ["undecided", "undecided"]),
+        ("echo unsat; exit 1", ["refused", "failed"]),
         ("exit 3", ["refused", "refused"]),
         ("echo oops", ["failed", "failed"]),
     ],
