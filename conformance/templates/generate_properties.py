@@ -25,7 +25,7 @@ def ball(data: Data, sample: int) -> str:
             terms.append(f"(ite (>= {offset} 0.0) {offset} (- {offset}))")
         else:
             terms.append(f"(* {offset} {offset})")
-    return f"(assert (<= (+ 0.0 {' '.join(terms)}) {decimal(data['limit'][()])}))"
+    return f"(assert (<= (+ 0.0 {' '.join(terms)}) {decimal(data['limit'].item())}))"
 
 
 def failures(data: Data, sample: int) -> list[str]:

@@ -15,7 +15,7 @@ from vnnkit.verifier.bounds import reduction
 from vnnkit.verifier.bounds.matrix_free.dual import GraphDual
 from vnnkit.verifier.bounds.matrix_free.enclosure import enclose
 from vnnkit.verifier.bounds.matrix_free.narrowing import BackwardNarrowing
-from vnnkit.verifier.bounds.matrix_free.neurons import Neurons
+from vnnkit.verifier.bounds.matrix_free.neurons import NonlinearRows
 from vnnkit.verifier.control import Control
 from vnnkit.verifier.lowering.ties import Ties
 from vnnkit.verifier.lowering.variables import Variables
@@ -96,7 +96,7 @@ def test_proved_bounds_hold_in_fractions_even_on_the_narrowest_boxes(inputs, see
     exact = exact_outputs(graph, np.hstack([corners, centre[:, None]]))
     narrowing, objective = BackwardNarrowing(graph, CONTROL), np.array([[1.0, -1.0]])
     enclosure = enclose(graph, Domain(lower[:, None], upper[:, None]), CONTROL, narrowing)
-    dual = GraphDual(Neurons(enclosure), objective)
+    dual = GraphDual(NonlinearRows(enclosure), objective)
     for least, negated_most in (enclosure.lower_bounds(objective), dual.proved(dual.ascend(10, 0.5, CONTROL))):
         assert Fraction(least) <= exact.min() <= exact.max() <= Fraction(-negated_most)
         assert -negated_most - least < 1e-9 + 1e4 * radius

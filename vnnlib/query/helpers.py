@@ -13,7 +13,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from vnnkit.query.forms.affine import Affine, difference
+from vnnkit.query.forms.affine import LinearTerm, difference
 from vnnkit.query.query import Query
 from vnnkit.query.transform import replaced, substituted
 from vnnkit.query.tree import (
@@ -70,10 +70,10 @@ def _opened(formula: Formula, is_helper: np.ndarray) -> Iterator[Formula]:
         yield from replaced([formula], {}, lambda table: bool((is_helper[table.left] | is_helper[table.right]).any()))
 
 
-def _solved_for(helper: int, linear: Affine) -> Term:
+def _solved_for(helper: int, linear: LinearTerm) -> Term:
     """Its value where the linear term is zero."""
     rest = {variable: factor for variable, factor in linear.coefficients.items() if variable != helper}
-    return Affine(rest, linear.constant).scaled(Fraction(-1) / linear.coefficients[helper]).term()
+    return LinearTerm(rest, linear.constant).scaled(Fraction(-1) / linear.coefficients[helper]).term()
 
 
 def _by_equations(formulas: Sequence[Formula], helpers: set[int]) -> tuple[dict[int, Term], set[Formula]] | None:

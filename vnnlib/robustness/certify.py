@@ -23,7 +23,7 @@ from vnnkit.files import PathLike, locate, write_text
 from vnnkit.model.load import model_files
 from vnnkit.robustness.certification import Certification
 from vnnkit.robustness.folder import PAGE, RADII, RESULTS, CertifyFolder, check_folder, file_hash
-from vnnkit.robustness.page import HashedFile, Report, format_page
+from vnnkit.robustness.page import HashedFile, PageContents, format_page
 from vnnkit.robustness.results import SampleResult
 from vnnkit.robustness.search import USUAL_SECONDS, first_result
 from vnnkit.robustness.spreading import finish_all
@@ -170,4 +170,4 @@ def _save(
     write_text(folder.path / RESULTS, done.results_table())
     write_text(folder.path / RADII, done.radii_table())
     written = folder.write_checksums(done.samples)
-    write_text(folder.path / PAGE, format_page(Report(done, question, plan, data, inputs, written)))
+    write_text(folder.path / PAGE, format_page(PageContents(done, question, plan, data, inputs, written)))

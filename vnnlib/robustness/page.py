@@ -43,7 +43,7 @@ class HashedFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report:
+class PageContents:
     """`inputs` are the files that were read, and `written` has the hashes of the folder's own."""
 
     done: Certification
@@ -62,7 +62,7 @@ class Report:
         return self.done.samples[0].label is not None
 
 
-def format_page(report: Report) -> str:
+def format_page(report: PageContents) -> str:
     sections = {
         "The claim": _claim,
         "Certified accuracy": _curve,
@@ -95,7 +95,7 @@ def format_page(report: Report) -> str:
 """
 
 
-def _claim(report: Report) -> Iterator[str]:
+def _claim(report: PageContents) -> Iterator[str]:
     done, total = report.done, len(report.data)
     must_hold = text(what_must_hold(report.question, report.data, report.has_classes))
     yield f'<div class="claim"><p>The claim is that the network {must_hold}, '
@@ -129,7 +129,7 @@ def _bar(counts: Iterable[tuple[str, int]]) -> Html:
     return Html(f'<span class="bar">{"".join(parts)}</span>')
 
 
-def _curve(report: Report) -> Iterator[str]:
+def _curve(report: PageContents) -> Iterator[str]:
     yield "<p>Certified accuracy is the share of all samples that are proved. The true share of safe samples lies "
     yield "between the two lines. At the radius 0 it is the plain accuracy.</p>"
     yield report.done.curve()
@@ -137,7 +137,7 @@ def _curve(report: Report) -> Iterator[str]:
         yield '<p class="soft">Only the marked radii were decided. The lines between them are a guide.</p>'
 
 
-def _scope(report: Report) -> Iterator[str]:
+def _scope(report: PageContents) -> Iterator[str]:
     limits = [
         "The claim is about inputs near these samples. It says nothing about inputs that are far from all of them, "
         "or about how well they represent the network's use.",
@@ -153,7 +153,7 @@ def _scope(report: Report) -> Iterator[str]:
     yield f"<ul>{''.join(f'<li>{text(limit)}</li>' for limit in limits)}</ul>"
 
 
-def _undecided(report: Report) -> Iterator[str]:
+def _undecided(report: PageContents) -> Iterator[str]:
     done, seconds = report.done, f"{report.plan.timeout:g} s"
     rows = [
         [result.sample, epsilon, _why(result, epsilon)]
@@ -191,7 +191,7 @@ def _why(result: SampleResult, epsilon: float) -> str | None:
     return doubt and doubt.reason
 
 
-def _counterexamples(report: Report) -> Iterator[str]:
+def _counterexamples(report: PageContents) -> Iterator[str]:
     violated = sorted(
         (each for each in report.done.samples if each.counterexample), key=lambda each: each.violated or 0
     )
@@ -214,7 +214,7 @@ def _counterexamples(report: Report) -> Iterator[str]:
         yield f"<p>{left_out:,} more would make this page too large. They are in <code>{EVIDENCE}/</code>.</p>"
 
 
-def _misclassified(report: Report) -> Iterator[str]:
+def _misclassified(report: PageContents) -> Iterator[str]:
     wrong, data = [result for result in report.done.samples if result.misclassified], report.data
 
     def fault(result: SampleResult) -> str:
@@ -231,7 +231,7 @@ def _misclassified(report: Report) -> Iterator[str]:
     yield _folded(["Sample", "What is wrong"], [[result.sample, fault(result)] for result in wrong])
 
 
-def _checking(report: Report) -> Iterator[str]:
+def _checking(report: PageContents) -> Iterator[str]:
     samples = report.done.samples
     yield "<p>Run these commands in the folder of this page. The first checks that no file has changed:</p>"
     yield f"<pre>sha256sum --check --quiet {CHECKSUMS}</pre>"
@@ -262,7 +262,7 @@ def _validating_all(suffix: str) -> str:
 done</pre>"""
 
 
-def _provenance(report: Report) -> Iterator[str]:
+def _provenance(report: PageContents) -> Iterator[str]:
     files = [*report.inputs, *(HashedFile(_WRITTEN[name], name, digest) for name, digest in report.written.items())]
     yield _wide(["File", "What it is", "SHA-256"], ([f.name, f.role, Html(f"<code>{f.sha256}</code>")] for f in files))
     data, seconds = report.data, sum(result.seconds for result in report.done.samples)
@@ -283,7 +283,7 @@ def _library_versions() -> Iterator[str]:
             yield f"{name} {version(name)}"
 
 
-def _every_sample(report: Report) -> Iterator[str]:
+def _every_sample(report: PageContents) -> Iterator[str]:
     def link(files: Evidence | None, name: str) -> str:
         return f'<a href="{files.answer}">{name}</a> ' if files else ""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vnnkit.query.forms.affine import Affine, difference
+from vnnkit.query.forms.affine import LinearTerm, difference
 from vnnkit.query.forms.balls import norm_bound
 from vnnkit.query.forms.linear import split_boxes
 from vnnkit.query.forms.normal import count_alternatives, normal_form
@@ -109,7 +109,7 @@ def _for_z3(conditions: Sequence[Formula]) -> tuple[Any, list[Any], Any]:
     return smt, [smt.formula(formula, variable) for formula in conditions], variable
 
 
-def linear_rows(formula: Formula) -> list[Affine]:
+def linear_rows(formula: Formula) -> list[LinearTerm]:
     """Terms that the formula keeps at or below zero."""
     if isinstance(formula, Table) and not formula.disjunctive:
         between_variables = map(formula.comparison, np.flatnonzero(formula.right >= 0).tolist())
@@ -126,7 +126,7 @@ def linear_rows(formula: Formula) -> list[Affine]:
     return [linear.scaled(Fraction(sign)) for sign in signs]
 
 
-def _propagate(row: Affine, lower: Array, upper: Array) -> bool:
+def _propagate(row: LinearTerm, lower: Array, upper: Array) -> bool:
     """Fill in missing bounds from `row <= 0`, and return whether any was.
 
     `factor * x <= -rest`, where `rest` is the least value of the row's other terms. `ends` has the bound at which each

@@ -9,50 +9,50 @@ from vnnkit.query.tree import Arithmetic, Compare, Node, Number, Term, Variable,
 
 
 @dataclass(frozen=True)
-class Affine:
+class LinearTerm:
     """`constant + sum(coefficient * variable)`. No coefficient is zero."""
 
     coefficients: dict[int, Fraction]
     constant: Fraction
 
-    def scaled(self, factor: Fraction) -> "Affine":
+    def scaled(self, factor: Fraction) -> "LinearTerm":
         if not factor:
-            return Affine({}, Fraction(0))
+            return LinearTerm({}, Fraction(0))
         coefficients = {variable: within_limits(c * factor) for variable, c in self.coefficients.items()}
-        return Affine(coefficients, within_limits(self.constant * factor))
+        return LinearTerm(coefficients, within_limits(self.constant * factor))
 
     def term(self) -> Term:
         products = [Arithmetic("*", (Number(c), Variable(variable))) for variable, c in self.coefficients.items()]
         return Arithmetic("+", (*products, Number(self.constant))) if products else Number(self.constant)
 
 
-def affine(term: Term) -> Affine | None:
+def affine(term: Term) -> LinearTerm | None:
     """None where the term is not linear. Raises ValueError where a coefficient is past the limits."""
     return fold(term, _combine)
 
 
-def difference(comparison: Compare) -> Affine | None:
+def difference(comparison: Compare) -> LinearTerm | None:
     """The left side minus the right, as `affine` gives it."""
     return _difference(comparison.left, comparison.right)
 
 
 # Several passes over a query ask about the same few long comparisons.
 @lru_cache(maxsize=8)
-def _difference(left: Term, right: Term) -> Affine | None:
+def _difference(left: Term, right: Term) -> LinearTerm | None:
     return affine(Arithmetic("-", (left, right)))
 
 
-def _combine(node: Node, operands: list[Affine | None]) -> Affine | None:
+def _combine(node: Node, operands: list[LinearTerm | None]) -> LinearTerm | None:
     if isinstance(node, Number):
-        return Affine({}, node.value)
+        return LinearTerm({}, node.value)
     if isinstance(node, Variable):
-        return Affine({node.index: Fraction(1)}, Fraction(0))
+        return LinearTerm({node.index: Fraction(1)}, Fraction(0))
     assert isinstance(node, Arithmetic)
     parts = [operand for operand in operands if operand is not None]
     if len(parts) < len(operands):
         return None
     if node.operator == "abs":
-        return None if parts[0].coefficients else Affine({}, abs(parts[0].constant))
+        return None if parts[0].coefficients else LinearTerm({}, abs(parts[0].constant))
     if node.operator == "*":
         return _product(parts)
     return _sum(parts, signs_of(node))
@@ -66,7 +66,7 @@ def signs_of(node: Arithmetic) -> list[int]:
     return [-1] if count == 1 else [1] + [-1] * (count - 1)
 
 
-def _product(parts: list[Affine]) -> Affine | None:
+def _product(parts: list[LinearTerm]) -> LinearTerm | None:
     """Linear only if at most one factor has variables. That one is sorted to the front."""
     product, *factors = sorted(parts, key=lambda part: not part.coefficients)
     for factor in factors:
@@ -76,7 +76,7 @@ def _product(parts: list[Affine]) -> Affine | None:
     return product
 
 
-def _sum(parts: list[Affine], signs: list[int]) -> Affine:
+def _sum(parts: list[LinearTerm], signs: list[int]) -> LinearTerm:
     coefficients: dict[int, Fraction] = {}
     constant = Fraction(0)
     for sign, part in zip(signs, parts, strict=True):
@@ -87,4 +87,4 @@ def _sum(parts: list[Affine], signs: list[int]) -> Affine:
             coefficients[variable] = (
                 within_limits(coefficients[variable] + signed) if variable in coefficients else signed
             )
-    return Affine({variable: c for variable, c in coefficients.items() if c}, constant)
+    return LinearTerm({variable: c for variable, c in coefficients.items() if c}, constant)

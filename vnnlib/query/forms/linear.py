@@ -7,7 +7,7 @@ import numpy as np
 
 from vnnkit import spec
 from vnnkit.diagnostics import past_limit
-from vnnkit.query.forms.affine import Affine, difference
+from vnnkit.query.forms.affine import LinearTerm, difference
 from vnnkit.query.forms.normal import NormalForm, Ragged, normal_form
 from vnnkit.query.tree import Array, Compare, Statement
 
@@ -163,7 +163,7 @@ def linear_form(query: Statement) -> LinearForm:
     )
 
 
-def _linear_term(query: Statement, comparison: Compare) -> Affine:
+def _linear_term(query: Statement, comparison: Compare) -> LinearTerm:
     try:
         term = difference(comparison)
     except ValueError as fault:

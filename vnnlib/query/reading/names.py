@@ -21,7 +21,7 @@ class NotPlain(Exception):
 
 
 @dataclass(frozen=True)
-class Elements:
+class NamedElements:
     """The words at `rows`, which name elements of one tensor; `indices` has an array for each axis."""
 
     tensor: str
@@ -29,7 +29,7 @@ class Elements:
     indices: list[Array]
 
 
-def read_elements(words: Words, generation: int) -> Iterator[Elements]:
+def read_elements(words: Words, generation: int) -> Iterator[NamedElements]:
     rows = np.arange(len(words.starts))
     while len(rows):
         starts, ends = words.starts[rows], words.ends[rows]
@@ -43,7 +43,7 @@ def read_elements(words: Words, generation: int) -> Iterator[Elements]:
         read = cursor.valid & (cursor.position == ends[alike])
         if not read[0]:
             raise NotPlain
-        yield Elements(name[1].decode(), rows[alike[read]], [index[read] for index in indices])
+        yield NamedElements(name[1].decode(), rows[alike[read]], [index[read] for index in indices])
         rows = np.delete(rows, alike[read])
 
 

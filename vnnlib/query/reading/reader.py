@@ -18,7 +18,7 @@ from vnnkit.query.forms.affine import affine
 from vnnkit.query.numbers import parse_number, within_limits
 from vnnkit.query.query import Query
 from vnnkit.query.reading.conditionals import Piecewise, as_extreme, chosen, pieces_of, ways
-from vnnkit.query.reading.names import Elements, NotPlain, read_elements
+from vnnkit.query.reading.names import NamedElements, NotPlain, read_elements
 from vnnkit.query.reading.scan import Run, Words
 from vnnkit.query.reading.syntax import Parser, Syntax
 from vnnkit.query.transform import negation
@@ -81,7 +81,7 @@ class Reader(ABC):
         """Build the node of any parse tree that is not a number or an operation."""
 
     @abstractmethod
-    def look_up(self, elements: Elements, used_at: Array) -> Array:
+    def look_up(self, elements: NamedElements, used_at: Array) -> Array:
         """The variables of a run's names. Raises NotPlain where the grammar's path would report something."""
 
     def admit(self, run: Run, table: Table) -> None:  # noqa: B027

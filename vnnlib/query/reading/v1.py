@@ -10,7 +10,7 @@ from lark import Token
 
 from vnnkit import spec
 from vnnkit.query.query import Query
-from vnnkit.query.reading.names import Elements, NotPlain, read_elements
+from vnnkit.query.reading.names import NamedElements, NotPlain, read_elements
 from vnnkit.query.reading.reader import Reader, Scope, Steps, flat_indices, offset_of
 from vnnkit.query.reading.scan import Run
 from vnnkit.query.reading.syntax import Syntax
@@ -174,7 +174,7 @@ class FirstGeneration(Reader):
             flat = flat * size + index
         return Variable(tensor.start + flat) if self._declared_at[name][flat] < used_at else None
 
-    def look_up(self, elements: Elements, used_at: Array) -> Array:
+    def look_up(self, elements: NamedElements, used_at: Array) -> Array:
         if (tensor := self._tensors.get(elements.tensor)) is None:
             raise NotPlain
         flat = flat_indices(elements.indices, tensor.shape)

@@ -13,7 +13,7 @@ from lark import Token
 from vnnkit import spec
 from vnnkit.query.numbers import decimal
 from vnnkit.query.query import Query
-from vnnkit.query.reading.names import Elements, NotPlain
+from vnnkit.query.reading.names import NamedElements, NotPlain
 from vnnkit.query.reading.reader import Reader, Scope, Steps, flat_indices, offset_of
 from vnnkit.query.reading.scan import Run
 from vnnkit.query.reading.syntax import Syntax
@@ -234,7 +234,7 @@ class SecondGeneration(Reader):
             flat = flat * size + index
         return Variable(tensor.start + flat)
 
-    def look_up(self, elements: Elements, used_at: Array) -> Array:
+    def look_up(self, elements: NamedElements, used_at: Array) -> Array:
         tensor = self._tensors.get(elements.tensor)
         if tensor is None or integer_range(tensor.element_type):
             raise NotPlain

@@ -17,7 +17,7 @@ import numpy as np
 
 from vnnkit.instance import Instance
 from vnnkit.query.evaluate import constant_holds
-from vnnkit.query.forms.affine import Affine, difference
+from vnnkit.query.forms.affine import LinearTerm, difference
 from vnnkit.query.forms.balls import norm_bound
 from vnnkit.query.forms.linear import split_boxes
 from vnnkit.query.forms.normal import Inequalities, NormalForm, Ragged, normal_form
@@ -179,7 +179,7 @@ def _general(comparison: Compare, lowered: Variables) -> Value:
     return build.combine((1, left), (-1, right))
 
 
-def _linear(linear: Affine, is_strict: bool, lowered: Variables) -> Value:
+def _linear(linear: LinearTerm, is_strict: bool, lowered: Variables) -> Value:
     """Variables that are one element of the graph, as in two networks that share it, cancel here exactly."""
     build, summed = lowered.build, defaultdict[int, Fraction](Fraction)
     for variable, coefficient in linear.coefficients.items():

@@ -22,7 +22,7 @@ _LARGEST_INTEGER = 2.0**20
 _NARROW, _MOST_READERS = 16, 10_000
 
 
-class Ball(NamedTuple):
+class Midpoints(NamedTuple):
     """Each value is within `radius` of `centre`. Both are (elements, boxes)."""
 
     centre: Array
@@ -59,7 +59,7 @@ def least_outputs(graph: Graph, lower: Array, upper: Array, thorough: bool = Fal
     return np.where(is_bounded, balls[graph.output].ends()[0], np.nan)
 
 
-def _own_error(node: Affine, balls: Mapping[Node, Ball]) -> Array:
+def _own_error(node: Affine, balls: Mapping[Node, Midpoints]) -> Array:
     """The rounding of the centre, plus that of pulling a unit weight back through the node."""
     centres = {source: np.abs(balls[source].centre) for source in node.sources}
     repeats = max((operator.repeats for _, operator in node.terms), default=1)
@@ -68,7 +68,7 @@ def _own_error(node: Affine, balls: Mapping[Node, Ball]) -> Array:
     return np.asarray(gamma(node.fan_in) * node.magnitude(centres, balls[node].centre) + pulling + TINY)
 
 
-def _pulled_back(target: Affine, balls: Mapping[Node, Ball], own_errors: Mapping[Node, Array]) -> Array:
+def _pulled_back(target: Affine, balls: Mapping[Node, Midpoints], own_errors: Mapping[Node, Array]) -> Array:
     """A radius for the target: each earlier error, times the target's derivative by it.
 
     Deviations from the centres pass linearly through sums and through ReLUs that keep their sign. Anywhere else the
@@ -96,31 +96,31 @@ def _pulled_back(target: Affine, balls: Mapping[Node, Ball], own_errors: Mapping
     return np.asarray(total * (1 + gamma(sum(node.size for node in nodes))) + TINY)
 
 
-def _around(lower: Array, upper: Array) -> Ball:
+def _around(lower: Array, upper: Array) -> Midpoints:
     centre = lower + (upper - lower) / 2
-    return Ball(centre, np.maximum(upper - centre, centre - lower) * (1 + gamma(0)))
+    return Midpoints(centre, np.maximum(upper - centre, centre - lower) * (1 + gamma(0)))
 
 
-def _ball(node: Node, balls: Mapping[Node, Ball], like: Array) -> Ball:
+def _ball(node: Node, balls: Mapping[Node, Midpoints], like: Array) -> Midpoints:
     if isinstance(node, Affine):
         return _affine(node, balls, like)
     if isinstance(node, Product):
         (a, a_radius), (b, b_radius) = balls[node.left], balls[node.right]
         radius = (np.abs(a) + a_radius) * b_radius + np.abs(b) * a_radius + _UNIT * np.abs(a * b)
-        return Ball(a * b, radius * (1 + gamma(0)) + TINY)
+        return Midpoints(a * b, radius * (1 + gamma(0)) + TINY)
     assert isinstance(node, Unary)
     centre, radius = entering = balls[node.source]
     if node.activation is RELU:
-        return Ball(np.maximum(centre, 0), np.where(centre <= -radius, 0, radius))
+        return Midpoints(np.maximum(centre, 0), np.where(centre <= -radius, 0, radius))
     return _around(*node.activation.image(*entering.ends()))
 
 
-def _affine(node: Affine, balls: Mapping[Node, Ball], like: Array) -> Ball:
+def _affine(node: Affine, balls: Mapping[Node, Midpoints], like: Array) -> Midpoints:
     """`|fl(Wc + b) - (Wx + b)| <= |W| r + (n + 8) u (|W| |c| + |b|)`, for sums of `n` terms (Higham, 2002)."""
     centre = node.evaluate({source: balls[source].centre for source in node.sources}, like)
     if node.copies.all() and np.isfinite(node.bias).all():
         carried = [operator.absolute.forward(balls[source].radius) for source, operator in node.terms]
-        return Ball(centre, sum(carried, np.zeros_like(centre)))
+        return Midpoints(centre, sum(carried, np.zeros_like(centre)))
     share, growth = (node.fan_in + 8) * _UNIT, 1 + gamma(node.fan_in)
     radius = np.broadcast_to(share * np.abs(node.bias) + TINY, centre.shape)
     for source, operator in node.terms:
@@ -128,10 +128,10 @@ def _affine(node: Affine, balls: Mapping[Node, Ball], like: Array) -> Ball:
     radius = radius * growth
     if node.size <= _MOST_EXACT_SUMS:
         radius[_is_integer_sum(node, balls, centre.shape)] = 0
-    return Ball(centre, radius)
+    return Midpoints(centre, radius)
 
 
-def _is_integer_sum(node: Affine, balls: Mapping[Node, Ball], shape: tuple[int, ...]) -> Array:
+def _is_integer_sum(node: Affine, balls: Mapping[Node, Midpoints], shape: tuple[int, ...]) -> Array:
     """Where a sparse sum has only small integers, known exactly, so that float64 does not round it."""
     is_exact = np.broadcast_to(_is_small_integer(node.bias) & (node.fan_in <= _MOST_EXACT_SUMS), shape)
     for source, operator in node.terms:
@@ -147,9 +147,9 @@ def _is_small_integer(values: Array) -> Array:
     return np.asarray((values == np.rint(values)) & (np.abs(values) <= _LARGEST_INTEGER))
 
 
-def _with_noise(node: Node, ball: Ball, balls: Mapping[Node, Ball]) -> Ball:
+def _with_noise(node: Node, ball: Midpoints, balls: Mapping[Node, Midpoints]) -> Midpoints:
     if node.noise == SILENT:
         return ball
     sizes = {source: np.abs(balls[source].centre) + balls[source].radius for source in node.sources}
     magnitude = node.magnitude(sizes, np.abs(ball.centre) + ball.radius) * (1 + gamma(getattr(node, "fan_in", 0)))
-    return Ball(ball.centre, (ball.radius + node.noise.at(magnitude)) * (1 + gamma(0)))
+    return Midpoints(ball.centre, (ball.radius + node.noise.at(magnitude)) * (1 + gamma(0)))

@@ -33,7 +33,7 @@ _MIXING_STEPS = 8
 _DEPTH_PER_INPUT = 16
 
 
-class Boxes(NamedTuple):
+class BoxBatch(NamedTuple):
     """`lower` and `upper` are (inputs, boxes). Each box belongs to the case at position `case` of the problem."""
 
     lower: Array
@@ -41,27 +41,27 @@ class Boxes(NamedTuple):
     case: Array
     depth: Array
 
-    def take(self, chosen: Array | slice) -> Boxes:
-        return Boxes(self.lower[:, chosen], self.upper[:, chosen], self.case[chosen], self.depth[chosen])
+    def take(self, chosen: Array | slice) -> BoxBatch:
+        return BoxBatch(self.lower[:, chosen], self.upper[:, chosen], self.case[chosen], self.depth[chosen])
 
 
-class _FullBatches(Frontier[Boxes]):
+class _FullBatches(Frontier[BoxBatch]):
     """Depth first. A batch is filled up from those below it, since a small one takes nearly as long as a full one."""
 
     def __init__(self, size: int) -> None:
         super().__init__(lambda _: 0, capacity=-1)
         self._full = size
 
-    def extend(self, parts: Iterable[Boxes]) -> None:
+    def extend(self, parts: Iterable[BoxBatch]) -> None:
         for boxes in parts:
             # Only the last piece, which goes on top, may be short.
             super().extend(boxes.take(slice(at, at + self._full)) for at in range(0, len(boxes.case), self._full))
 
-    def pop(self) -> Boxes:
+    def pop(self) -> BoxBatch:
         taken = [super().pop()]
         while len(self) and sum(len(boxes.case) for boxes in taken) < self._full:
             taken.append(super().pop())
-        boxes = Boxes(*(np.concatenate(parts, axis=-1) for parts in zip(*taken[::-1], strict=True)))
+        boxes = BoxBatch(*(np.concatenate(parts, axis=-1) for parts in zip(*taken[::-1], strict=True)))
         self.extend([boxes.take(slice(-self._full))])
         return boxes.take(slice(-self._full, None))
 
@@ -87,7 +87,7 @@ class _InputSplitting:
     def search(self, gives_up: Callable[[], bool]) -> Result:
         problem = self._problem
         lower, upper = problem.lower[:, problem.box_of], problem.upper[:, problem.box_of]
-        whole = Boxes(lower, upper, np.arange(len(problem)), np.zeros(len(problem), int))
+        whole = BoxBatch(lower, upper, np.arange(len(problem)), np.zeros(len(problem), int))
         # A batch costs as much as if each of its boxes had the most free inputs.
         self._frontier.extend([whole.take(np.argsort(varies(lower, upper).sum(axis=0)))])
         claim = Proved.by("input splitting", problem.cases)
@@ -95,7 +95,7 @@ class _InputSplitting:
             self._frontier, self._expand, self._context, claim, lambda: self._is_too_deep or gives_up()
         )
 
-    def _expand(self, boxes: Boxes) -> Expansion[Boxes]:
+    def _expand(self, boxes: BoxBatch) -> Expansion[BoxBatch]:
         problem, box = self._problem, Domain(boxes.lower, boxes.upper)
         self._context.report(np.nan, len(self._frontier) * self._size + len(boxes.case))
         enclosure = enclose(problem.graph, box, self._context)
@@ -149,7 +149,7 @@ class _InputSplitting:
         rounding = gamma(0) * (np.abs(linear.constant) + np.abs(limits)) + TINY
         return LinearBound(linear.weights, linear.constant + remainders.gain() - limits - rounding), blame
 
-    def _halves(self, boxes: Boxes, free: Array, scores: Array) -> Boxes:
+    def _halves(self, boxes: BoxBatch, free: Array, scores: Array) -> BoxBatch:
         """A box with an unbounded value has no scores, and is split where it has been split least."""
         problem, columns = self._problem, np.arange(len(boxes.case))
         origin = problem.box_of[boxes.case]
@@ -161,7 +161,7 @@ class _InputSplitting:
         middle = (boxes.lower[axis, columns] + boxes.upper[axis, columns]) / 2
         lower, upper = boxes.lower.repeat(2, axis=1), boxes.upper.repeat(2, axis=1)
         upper[axis, 2 * columns] = lower[axis, 2 * columns + 1] = middle
-        return Boxes(lower, upper, boxes.case.repeat(2), boxes.depth.repeat(2) + 1)
+        return BoxBatch(lower, upper, boxes.case.repeat(2), boxes.depth.repeat(2) + 1)
 
 
 def _least(cut: LinearBound, box: Domain) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vnnkit.verifier.bounds.matrix_free.dual import GraphDual, GraphPoint, Limits
-from vnnkit.verifier.bounds.matrix_free.neurons import Neurons
+from vnnkit.verifier.bounds.matrix_free.neurons import NonlinearRows
 from vnnkit.verifier.network.activations import RELU
 from vnnkit.verifier.network.graph import Unary
 from vnnkit.verifier.network.rounding import Array
@@ -44,7 +44,7 @@ class _Batch(NamedTuple):
         )
 
 
-def losses(neurons: Neurons, dual: GraphDual, point: GraphPoint) -> Array:
+def losses(neurons: NonlinearRows, dual: GraphDual, point: GraphPoint) -> Array:
     """(rows, regions): about how much the bound would gain if that row's relaxation were exact."""
     every = np.zeros((len(neurons), len(point.estimate)), np.float32)
     for node, group in neurons.groups.items():
@@ -66,7 +66,7 @@ def losses(neurons: Neurons, dual: GraphDual, point: GraphPoint) -> Array:
 class GraphBranching:
     """`is_stuck` says that a region stayed open with nothing left to split."""
 
-    def __init__(self, neurons: Neurons, problem: Problem, limits: Limits, context: SearchContext) -> None:
+    def __init__(self, neurons: NonlinearRows, problem: Problem, limits: Limits, context: SearchContext) -> None:
         self._neurons, self._problem, self._limits, self._context = neurons, problem, limits, context
         self._size = int(np.clip(_BATCH_CELLS // problem.graph.width, 2, 256))
         self._cuts = neurons.cuts()

@@ -11,7 +11,7 @@ import numpy as np
 from vnnkit.verifier.bounds.matrix_free.dual import GraphDual, Limits
 from vnnkit.verifier.bounds.matrix_free.enclosure import Enclosure, enclose
 from vnnkit.verifier.bounds.matrix_free.narrowing import BackwardNarrowing
-from vnnkit.verifier.bounds.matrix_free.neurons import Neurons
+from vnnkit.verifier.bounds.matrix_free.neurons import NonlinearRows
 from vnnkit.verifier.network.domain import Domain
 from vnnkit.verifier.network.graph import Node
 from vnnkit.verifier.network.rounding import Array
@@ -36,7 +36,7 @@ class LargeSearch:
         graph, domain = problem.graph, Domain(*problem.hull(), problem.ball)
         self._narrowing = BackwardNarrowing(graph, context)
         self.enclosure = enclose(graph, domain, context, self._narrowing)
-        self.neurons = Neurons(self.enclosure)
+        self.neurons = NonlinearRows(self.enclosure)
         self._losses = np.zeros(len(self.neurons))
 
     def bound(self) -> Iterator[Result]:
@@ -108,7 +108,7 @@ class LargeSearch:
         }
 
         def optimised(part: Enclosure, objective: Array) -> Array:
-            if not len(neurons := Neurons(part)):
+            if not len(neurons := NonlinearRows(part)):
                 return part.lower_bounds(objective)
             dual = GraphDual(neurons, objective)
             return dual.proved(dual.ascend(_NEURON_STEPS, _RATE, self._context))
@@ -116,4 +116,4 @@ class LargeSearch:
         graph, earlier = self.problem.graph, self.enclosure
         narrowing = BackwardNarrowing(graph, self._context, earlier, chosen, optimised)
         self.enclosure = enclose(graph, earlier.domain, self._context, narrowing)
-        self.neurons, self._narrowing = Neurons(self.enclosure), BackwardNarrowing(graph, self._context)
+        self.neurons, self._narrowing = NonlinearRows(self.enclosure), BackwardNarrowing(graph, self._context)

@@ -5,7 +5,7 @@ Gradient ascent in float32 moves the lines and planes of the nonlinear elements.
 
     the least of  weight * f(z) - m * z  within the bounds of z,
 
-which is sound for any `m`. Each column is one region: a set of bounds on the rows of `Neurons`.
+which is sound for any `m`. Each column is one region: a set of bounds on the rows of `NonlinearRows`.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 
 from vnnkit.verifier.bounds.ascent import GradientAscent
 from vnnkit.verifier.bounds.matrix_free.mccormick import Plane, ProductPlanes, least_on_corners
-from vnnkit.verifier.bounds.matrix_free.neurons import Group, Neurons
+from vnnkit.verifier.bounds.matrix_free.neurons import Group, NonlinearRows
 from vnnkit.verifier.bounds.matrix_free.planes import Interval, back_substitute
 from vnnkit.verifier.bounds.relaxations import Relaxation, Substitution, relaxation
 from vnnkit.verifier.network.domain import dot
@@ -43,7 +43,7 @@ class GraphPoint(NamedTuple):
 class GraphDual(GradientAscent[GraphPoint]):
     """Bounds each column of an objective from below, or tries to show that no input of a region keeps its limits."""
 
-    def __init__(self, neurons: Neurons, goal: Array | Limits, rows: Interval | None = None) -> None:
+    def __init__(self, neurons: NonlinearRows, goal: Array | Limits, rows: Interval | None = None) -> None:
         self._neurons, self._goal, self.rows = neurons, goal, rows or neurons.root
         self._graph, self._domain = neurons.enclosure.graph, neurons.enclosure.domain
         self.relaxations: dict[Node, Any] = {}

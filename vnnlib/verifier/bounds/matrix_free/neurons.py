@@ -25,7 +25,7 @@ class Group(NamedTuple):
         return [(rows[0][span], rows[1][span]) for span in self.spans]
 
 
-class Neurons:
+class NonlinearRows:
     """`root` has the rows' bounds before any split, as (rows, 1).
 
     `planes` leaves the nonlinear elements out, but for their rounding. `rough_planes` is the same in float32.
