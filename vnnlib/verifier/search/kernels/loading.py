@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from vnnkit.verifier.problem import Deadline
+from vnnkit.verifier.search.kernels.numba_start import import_numba
 
 _NOTICE = "compiling the search; later runs reuse the result"
 _loaded = threading.Event()
@@ -66,6 +67,7 @@ def _call_kernel() -> None:
 
 def _read_cache() -> bool:
     """numba cannot be asked whether its cache is whole. So it is asked for the code, and stopped if it compiles."""
+    import_numba()
     from numba.core import event
 
     from vnnkit.verifier.search.kernels.explore import explore
