@@ -11,6 +11,7 @@ import numpy as np
 
 from vnnkit import spec
 from vnnkit.diagnostics import error
+from vnnkit.query.analysis.theories import THEORIES
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ _INPUTS = (1, 2, 2, 3, 3, 5, 5, 9, 17, 40, 130)
 _RADII = (1.0, 0.5, 0.1, 0.03, 0.01, 0.003)
 # Neurons x radius x sqrt(inputs), which roughly counts the unstable neurons. It keeps an instance to seconds.
 _MOST_DIFFICULTY = 25
+_PARTNERS = {"MENET": "equal", "MINET": "isomorphic", "MNET": "unrelated"}
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,12 @@ class InstanceDesign:
     """The network is its `layers` and then a dense one. With a `side`, each input is a square image channel.
 
     The query has `clauses` assertions on outputs, each an `or` of `alternatives`, each an `and` of `comparisons`.
-    `terms` is `bound` (an output against a number), `classes` (against another), `linear` (a sum with an input), or
-    `tie` (an alternative fails only by a strict bound). If `pinned`, outputs are bounded on both sides.
+    `terms` is `bound` (an output against a number), `classes` (against another), `linear` (a sum over one tensor of
+    each network), `mixed` (a sum over several), or `tie` (an alternative fails only by a strict bound).
+    If `pinned`, outputs are bounded on both sides.
+
+    A `partner` is a second network, which is `equal`, `isomorphic` or `unrelated`. It has a box of its own, or else it
+    `shares_inputs`. The last layer's input may be `exposed`, as a `hidden` node or as an `output`.
     """
 
     seed: int = 0
@@ -82,6 +88,19 @@ class InstanceDesign:
     pinned: bool = False
     strict: bool = False
     number_first: bool = False
+    partner: str | None = None
+    shares_inputs: bool = False
+    exposed: str | None = None
+    splits_input: bool = False
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Without the batch."""
+        return (self.inputs, self.side, self.side) if self.side else (self.inputs,)
+
+    @property
+    def is_tied(self) -> bool:
+        return self.partner is not None and self.shares_inputs
 
 
 @dataclass(frozen=True)
@@ -92,7 +111,7 @@ class Abilities:
     versions: Sequence[str] = ("1.0",)
     element_type: str = "real"
     opset: int = 13
-    arithmetic: Collection[str] = ("BND", "OUTC", "LIN")
+    theories: Collection[str] = ("BND", "OUTC", "LIN")
 
     @staticmethod
     def asked(supports: Callable[[str], list[str]]) -> "Abilities":
@@ -108,22 +127,26 @@ class Abilities:
 
         operators = [name for name, *types in lines if not types or {"real", "float32"} & set(types)]
         versions = names("vnnlib-versions") or ["1.0", "2.0"]
-        types, theories = names("onnx-element-types"), names("arithmetic-complexity-theories")
+        types = names("onnx-element-types")
         opsets = [int(word) for word in names("onnx-opset-versions") if word.isdecimal()]
-        levels = [place for place, name in enumerate(("BND", "OUTC", "LIN", "POLY")) if name in theories]
+        theories: list[str] = []
+        for family, ladder in THEORIES.items():
+            # A theory includes those before it.
+            claimed = [ladder.index(name) for name in names(f"{family}-theories") if name in ladder]
+            theories += ladder[: max(claimed) + 1] if claimed else [name for name in ladder if name in usual.theories]
         return Abilities(
             operators or usual.operators,
             [version for version in ("1.0", "2.0") if min(versions) <= version <= max(versions)] or ["2.0"],
             "float32" if "float32" in types and "real" not in types else "real",
             min(max(usual.opset, min(opsets)), max(opsets)) if opsets else usual.opset,
-            ("BND", "OUTC", "LIN")[: max(levels) + 1] if levels else usual.arithmetic,
+            theories,
         )
 
 
 def draw_design(seed: int, number: int, abilities: Abilities) -> InstanceDesign:
     """Instance `number` of the series that `seed` names."""
     drawer = _Drawer(np.random.default_rng([seed, number]), abilities)
-    return drawer.with_query(drawer.network())
+    return drawer.with_query(drawer.with_declarations(drawer.network()))
 
 
 class _Drawer:
@@ -181,30 +204,48 @@ class _Drawer:
             design = replace(design, inputs=self._one_of((2, 3, 5)))
         return replace(design, layers=tuple(layers))
 
-    def with_query(self, design: InstanceDesign) -> InstanceDesign:
-        abilities = self._abilities
-        version = self._one_of(abilities.versions)
-        terms = ["bound"] * 3
-        if "OUTC" in abilities.arithmetic and design.outputs > 1:
+    def with_declarations(self, design: InstanceDesign) -> InstanceDesign:
+        abilities, theories = self._abilities, self._abilities.theories
+        design = replace(design, version=self._one_of(abilities.versions), element_type=abilities.element_type)
+        if design.version == "1.0":
+            return design
+        partners = [partner for theory, partner in _PARTNERS.items() if theory in theories]
+        exposures = [name for theory, name in (("H", "hidden"), ("MIO", "output")) if theory in theories]
+        return replace(
+            design,
+            partner=self._one_of(partners) if partners and self._chance(0.25) else None,
+            shares_inputs="LIN" in theories and self._chance(0.6),
+            exposed=self._one_of(exposures) if exposures and self._chance(0.2) else None,
+            splits_input="MIO" in theories and "Concat" in self._operators and self._chance(0.15),
+        )
+
+    def _terms(self, design: InstanceDesign) -> str:
+        theories, terms = self._abilities.theories, ["bound"] * 3
+        if "OUTC" in theories and design.outputs > 1 and not (design.partner or design.exposed):
             terms += ["classes"] * 2
-        if version != "1.0":
-            terms += ["tie", "linear", "linear"] if "LIN" in abilities.arithmetic else ["tie"]
+        if design.version != "1.0":
+            terms += ["tie"]
+            if "LIN" in theories:
+                terms += ["linear"] * (5 if design.partner else 2)
+                terms += ["mixed"] if "MNC" in theories else []
+        return self._one_of(terms)
+
+    def with_query(self, design: InstanceDesign) -> InstanceDesign:
         area = max(design.side, 1) ** 2
         neurons = sum(layer.width * (area if layer.kind in IMAGE_LAYERS else 1) for layer in design.layers)
+        neurons *= 2 if design.partner else 1
         widest = _MOST_DIFFICULTY / (neurons * (design.inputs * area) ** 0.5)
         return replace(
             design,
             verdict=self._one_of(("sat", "unsat")),
-            version=version,
-            element_type=abilities.element_type,
             radius=self._one_of([radius for radius in _RADII if radius <= widest][:3] or _RADII[-1:]),
             fixes_inputs=self._chance(0.15),
             boxes=self._one_of((2, 3, 5)) if self._chance(0.15) else 1,
             clauses=self._one_of((1, 1, 1, 2, 3)),
             alternatives=self._one_of((1, 1, 1, 2, 2, 3, 5, 12)),
             comparisons=self._one_of((1, 1, 2, 3)),
-            terms=self._one_of(terms),
+            terms=self._terms(design),
             pinned=self._chance(0.15),
-            strict=version != "1.0" and self._chance(0.3),
+            strict=design.version != "1.0" and self._chance(0.3),
             number_first=self._chance(0.2),
         )

@@ -1,6 +1,8 @@
 """The network of a design, as ONNX."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from vnnkit.conformance.suite.designs import InstanceDesign, LayerDesign
-from vnnkit.query.tree import Array
+from vnnkit.query.tree import Array, Role
 
 # The needle's base, as a share of the box's radius, and its height, where other neurons are near 1.
 _NEEDLE_WIDTH, _NEEDLE_HEIGHT = 0.02, 30.0
@@ -19,28 +21,49 @@ _ATTRIBUTES: dict[str, dict[str, tuple[float, ...]]] = {
 }
 
 
-def input_shape(design: InstanceDesign) -> tuple[int, ...]:
-    """Without the batch."""
-    return (design.inputs, design.side, design.side) if design.side else (design.inputs,)
+@dataclass(frozen=True)
+class DeclaredTensor:
+    """The query's `variable` for the model's tensor `name`. `shape` has no batch, and values are of about `unit`."""
+
+    role: Role
+    variable: str
+    name: str
+    shape: tuple[int, ...]
+    unit: float
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 def build_network(
     design: InstanceDesign, needle: Array, shift: Array | float = 0.0, batch: int | str = 1
-) -> onnx.ModelProto:
-    """A `needle` layer is zero except very near that point. `shift` is added to the outputs' biases."""
+) -> tuple[onnx.ModelProto, list[DeclaredTensor]]:
+    """A `needle` layer is zero except very near that point. `shift` is added to the outputs' biases.
+
+    The tensors come in the order of their declarations.
+    """
     builder = _Builder(design, needle)
+    tensors = builder.inputs()
     for layer in design.layers:
         builder.add(layer)
     builder.flatten()
+    if design.exposed and design.layers:
+        tensors.append(builder.declare(Role.HIDDEN if design.exposed == "hidden" else Role.OUTPUT, "H"))
     builder.dense(design.outputs, design.output_scale, shift=shift)
-    builder.nodes[-1].output[0] = "Y"
-    ports = [
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [batch, *shape])
-        for name, shape in (("X", input_shape(design)), ("Y", (design.outputs,)))
-    ]
-    graph = helper.make_graph(builder.nodes, "random", ports[:1], ports[1:], builder.weights)
+    tensors.append(builder.declare(Role.OUTPUT, "Y"))
+
+    def ports(role: Role) -> list[onnx.ValueInfoProto]:
+        return [
+            helper.make_tensor_value_info(tensor.name, onnx.TensorProto.FLOAT, [batch, *tensor.shape])
+            for tensor in tensors
+            if tensor.role is role
+        ]
+
+    graph = helper.make_graph(builder.nodes, "random", ports(Role.INPUT), ports(Role.OUTPUT), builder.weights)
     opsets = [helper.make_opsetid("", design.opset)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=max(helper.find_min_ir_version_for(opsets), 4))
+    ir_version = max(helper.find_min_ir_version_for(opsets), 4)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version), tensors
 
 
 class _Builder:
@@ -48,9 +71,23 @@ class _Builder:
 
     def __init__(self, design: InstanceDesign, needle: Array) -> None:
         self._design, self._needle, self._random = design, needle, np.random.default_rng([design.seed, 1])
-        self._tensor, self._shape, self._scale = "X", input_shape(design), design.input_scale
+        self._tensor, self._shape, self._scale = "X", design.input_shape, design.input_scale
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
+
+    def inputs(self) -> list[DeclaredTensor]:
+        """One tensor, or two that are joined along their first axis."""
+        (length, *rest), unit = self._shape, 10.0**self._scale
+        if not (self._design.splits_input and length > 1):
+            return [DeclaredTensor(Role.INPUT, "X", "X", self._shape, unit)]
+        self._emit("Concat", "X", "U", axis=1)
+        lengths = {"X": length // 2, "U": length - length // 2}
+        return [DeclaredTensor(Role.INPUT, name, name, (each, *rest), unit) for name, each in lengths.items()]
+
+    def declare(self, role: Role, name: str) -> DeclaredTensor:
+        """Gives the newest tensor that name."""
+        self._tensor = self.nodes[-1].output[0] = name
+        return DeclaredTensor(role, name, name, self._shape, 10.0**self._scale)
 
     def _draw(self, *shape: int, spread: float = 1.0, scale: int = 0) -> Array:
         """Normal numbers with few digits, none of them zero."""

@@ -15,10 +15,11 @@ import numpy as np
 import onnx
 
 from vnnkit.conformance.suite.designs import InstanceDesign
-from vnnkit.conformance.suite.networks import build_network, input_shape
+from vnnkit.conformance.suite.landscape import Landscape
+from vnnkit.conformance.suite.networks import DeclaredTensor
+from vnnkit.conformance.suite.systems import FIRST, System, build_system
 from vnnkit.conformance.suite.wording import Clause, LowerLimit, format_random_query
 from vnnkit.instance import open_instance
-from vnnkit.model.model import Model
 from vnnkit.query.reading.read import parse_query
 from vnnkit.query.tree import Array
 from vnnkit.witness.judge import accept, judge_certificate
@@ -28,7 +29,6 @@ _MARGINS = (0.004, 0.1, 2.0)
 _NEEDLE_MARGIN = 0.2
 # No margin is below this share of the quantity's size.
 _ROUNDING = 1e-4
-_SAMPLES, _ROUNDS = 256, 6
 _PROOF_SECONDS = 5.0
 
 
@@ -37,25 +37,25 @@ class Planted:
     """`evidence` is the text of a witness for `sat`, and a certificate for `unsat`."""
 
     design: InstanceDesign
-    model: onnx.ModelProto
+    models: dict[str, onnx.ModelProto]
     query: str
     evidence: bytes
 
 
 def plant(design: InstanceDesign) -> Planted | None:
     """None if the design's verdict cannot be established."""
-    landscape = _Landscape(design)
+    landscape = Landscape(design)
     for margin in _MARGINS if design.verdict == "unsat" else _MARGINS[:1]:
         planner = _Planner(design, landscape, margin)
         clauses = planner.clauses()
-        model = build_network(design, landscape.needle, planner.shift)
-        real = format_random_query(replace(design, element_type="real"), landscape.boxes, clauses)
-        query = format_random_query(design, landscape.boxes, clauses)
+        system = build_system(design, landscape.needle, planner.shift)
+        query = format_random_query(system, landscape.boxes, clauses, design.element_type)
         if design.verdict == "sat":
-            witness = accept(open_instance(parse_query(query), model), {"X": planner.point})
-            return None if witness is None else Planted(design, model, query, str(witness).encode())
-        if certificate := _certificate(real, model):
-            return Planted(design, model, query, certificate)
+            evidence = _witness(query, system, planner.point)
+        else:
+            evidence = _certificate(format_random_query(system, landscape.boxes, clauses, "real"), system)
+        if evidence:
+            return Planted(design, system.given_models, query, evidence)
     return None
 
 
@@ -65,73 +65,35 @@ def plant_either(design: InstanceDesign) -> Planted:
     return plant(design) or next(filter(None, map(plant, others)))
 
 
-def _certificate(text: str, model: onnx.ModelProto) -> bytes | None:
+def _witness(text: str, system: System, point: Array) -> bytes | None:
+    columns = system.columns()
+    values = {
+        tensor.variable: point[columns[tensor.variable]] for name in system.models for tensor in system.inputs(name)
+    }
+    witness = accept(open_instance(parse_query(text), system.given_models), values)
+    return None if witness is None else str(witness).encode()
+
+
+def _certificate(text: str, system: System) -> bytes | None:
     from vnnkit.verifier.verify import compile_search, verify
 
     compile_search()  # Or else the time limit would depend on the cache.
-    query = parse_query(text)
+    query, models = parse_query(text), system.given_models
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "proof")
-        verify(query, model, timeout=_PROOF_SECONDS, proof=path)
-        is_valid = path.exists() and judge_certificate(open_instance(query, model), path).ok
+        verify(query, models, timeout=_PROOF_SECONDS, proof=path)
+        is_valid = path.exists() and judge_certificate(open_instance(query, models), path).ok
         return path.read_bytes() if is_valid else None
-
-
-class _Landscape:
-    """The design's input boxes, as (boxes, 2, inputs), and the network's values on them."""
-
-    def __init__(self, design: InstanceDesign) -> None:
-        self._random = random = np.random.default_rng([design.seed, 2])
-        self._shape = input_shape(design)
-        size, unit = math.prod(self._shape), 10.0**design.input_scale
-        centres = np.round(random.uniform(-1, 1, (design.boxes, size)), design.digits)
-        radii = np.full(size, design.radius)
-        if design.fixes_inputs:
-            radii[1::2] = 0
-        self.boxes = unit * np.stack([centres - radii, centres + radii], axis=1)
-        inside = centres[random.integers(design.boxes)] + radii * np.round(random.uniform(-0.9, 0.9, size), 2)
-        self.needle = unit * inside
-        self._model = Model(build_network(design, self.needle, batch="N"), "<random>")
-        self._box_of = np.arange(_SAMPLES) % design.boxes
-        shares = random.uniform(-0.5, 1.5, (_SAMPLES, size)).clip(0, 1)
-        lower, upper = self.boxes[self._box_of].transpose(1, 0, 2)
-        self.samples = self.at(lower + shares * (upper - lower))
-
-    def at(self, points: Array) -> Array:
-        """Each row has a point's inputs and then its outputs."""
-        inputs = points.astype(np.float32).reshape(-1, *self._shape)
-        [outputs] = self._model.run({"X": inputs}, ["Y"])
-        return np.hstack([inputs.reshape(len(inputs), -1), outputs]).astype(np.float64)
-
-    def highest(self, direction: Array) -> Array:
-        """A row on which `direction @ row` is about greatest."""
-        rows = [self.at(self.needle)[0]]
-        for number, (lower, upper) in enumerate(self.boxes):
-            samples = self.samples[self._box_of == number]
-            rows.append(self._climb(samples[(samples @ direction).argmax()], direction, lower, upper))
-        return max(rows, key=lambda row: row @ direction)
-
-    def _climb(self, row: Array, direction: Array, lower: Array, upper: Array) -> Array:
-        """Steps along the signs of finite differences, and random ones, which get shorter."""
-        size, widths = len(lower), upper - lower
-        for round_number in range(_ROUNDS):
-            point, steps = row[:size], np.diag(widths / 100)
-            slopes = (self.at(point + steps) - self.at(point - steps)) @ direction
-            moves = np.outer(0.5 ** np.arange(10), np.sign(slopes))
-            moves = np.vstack([moves, self._random.normal(0, 0.4**round_number / 3, (64, size))])
-            rows = np.vstack([row, self.at((point + moves * widths).clip(lower, upper))])
-            row = rows[(rows @ direction).argmax()]
-        return row
 
 
 class _Planner:
     """Chooses the comparisons. All hold at `point`, but for one in each alternative that is meant to be impossible."""
 
-    def __init__(self, design: InstanceDesign, landscape: _Landscape, margin: float) -> None:
+    def __init__(self, design: InstanceDesign, landscape: Landscape, margin: float) -> None:
         self._design, self._landscape, self._random = design, landscape, np.random.default_rng([design.seed, 3])
         self._has_needle = any(layer.kind == "needle" for layer in design.layers)
         self._share = max(margin, _NEEDLE_MARGIN) if self._has_needle else margin
-        self._inputs = len(landscape.needle)
+        self._system, self._columns = landscape.system, landscape.system.columns()
         self._label = int(self._random.integers(design.outputs))
         self._key = self._direction()
         [tip] = landscape.at(landscape.needle)
@@ -139,7 +101,7 @@ class _Planner:
             self._key = -self._key  # So that the needle points upward.
         # The witness hides at the top of a slope, or else in a small window on every quantity.
         self._row = tip if design.pinned else landscape.highest(self._key)
-        self.point = self._row[: self._inputs]
+        self.point = self._row[: len(landscape.needle)]
         self.shift = np.zeros(design.outputs)
 
     @property
@@ -147,24 +109,30 @@ class _Planner:
         return self._design.terms == "classes" and self._design.outputs > 1
 
     def _direction(self, rival: int | None = None) -> Array:
-        random, outputs = self._random, self._design.outputs
-        on_inputs, on_outputs = np.zeros(self._inputs), np.zeros(outputs)
+        random, system, terms = self._random, self._system, self._design.terms
+        direction = np.zeros(len(self._landscape.units))
         if self._is_classes:
+            classes = self._columns["Y"]
             if rival is None:
-                rival = (self._label + int(random.integers(1, outputs))) % outputs
-            on_outputs[[rival, self._label]] = 1, -1
-        elif self._design.terms == "linear":
-            on_outputs[random.integers(outputs, size=3)] = random.choice([-3, -0.5, 0.001, 0.25, 2], 3)
-            unit = 10.0 ** (self._design.output_scale - self._design.input_scale)
-            on_inputs[random.integers(self._inputs)] = unit * random.choice([-1, 0, 0.5])
+                rival = (self._label + int(random.integers(1, len(classes)))) % len(classes)
+            direction[classes[[rival, self._label]]] = 1, -1
+        elif terms in ("linear", "mixed"):
+            tensors = [self._one_of(system.computed(network)) for network in system.models]
+            tensors += [self._one_of(system.tensors[FIRST])] if terms == "mixed" else []
+            for tensor in tensors:
+                # Scaled, so that no tensor is too small to matter.
+                factors = random.choice([-3, -0.5, 0.001, 0.25, 2], 3) * tensors[0].unit / tensor.unit
+                direction[random.choice(self._columns[tensor.variable], 3)] = factors
         else:
-            on_outputs[random.integers(outputs)] = random.choice([-1, 1])
-        return np.concatenate([on_inputs, on_outputs])
+            direction[random.choice(self._columns[self._one_of(system.observed).variable])] = random.choice([-1, 1])
+        return direction
+
+    def _one_of(self, tensors: list[DeclaredTensor]) -> DeclaredTensor:
+        return tensors[self._random.integers(len(tensors))]
 
     def _margin(self, direction: Array, top: float) -> float:
         samples = self._landscape.samples
-        sizes = np.abs(samples).max(axis=0)
-        sizes[self._inputs :] += 10.0**self._design.output_scale
+        sizes = np.abs(samples).max(axis=0) + self._landscape.units
         spread = max(top, (samples @ direction).max()) - (samples @ direction).min()
         return float(max(self._share * spread, _ROUNDING * sizes @ np.abs(direction)))
 

@@ -24,6 +24,7 @@ _QUERY = (
     "number_first",
     "fixes_inputs",
 )
+_DECLARATIONS = ("partner", "shares_inputs", "exposed", "splits_input")
 _NUMBERS = ("input_scale", "output_scale", "digits")
 _SIZES = ("inputs", "outputs", "side", "boxes", "clauses", "alternatives", "comparisons")
 _PLAIN = InstanceDesign()
@@ -43,9 +44,8 @@ def shrink(
     """`earlier` has the shrunken designs of other failures. One that this design contains is a short cut."""
     shrinker = _Shrinker(failure, attempt)
     for known in earlier:
-        is_telling = known.layers or any(getattr(known, name) != getattr(_PLAIN, name) for name in (*_QUERY, *_SIZES))
         if (
-            is_telling
+            _is_telling(known)
             and _contains(shrinker.design, known)
             and shrinker.keeps(replace(known, seed=shrinker.design.seed))
         ):
@@ -55,6 +55,12 @@ def shrink(
         before = shrinker.design
         shrinker.simplify()
     return shrinker.best
+
+
+def _is_telling(design: InstanceDesign) -> bool:
+    """Every design contains the plainest one, which therefore says nothing of the cause of another failure."""
+    features = ("layers", *_QUERY, *_DECLARATIONS, *_SIZES)
+    return any(getattr(design, name) != getattr(_PLAIN, name) for name in features)
 
 
 class _Shrinker:
@@ -90,11 +96,12 @@ class _Shrinker:
     def simplify(self) -> None:
         """Large steps come first."""
         self._reset(*_QUERY)
+        self._reset(*_DECLARATIONS)
         if not self._reset("layers", "side"):
             self._drop_layers()
         self._reset("inputs", "outputs")
         self._reset(*_NUMBERS)
-        for name in (*_QUERY, *_NUMBERS, "side", "radius"):
+        for name in (*_QUERY, *_DECLARATIONS, *_NUMBERS, "side", "radius"):
             self._reset(name)
         for place in range(len(self.design.layers)):
             for name in ("activation", "scale", "kind", "variant"):

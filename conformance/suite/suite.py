@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vnnkit.conformance.running.dispatch import Notify
 from vnnkit.conformance.running.tools import Tool
 from vnnkit.conformance.suite.cases import cases
 from vnnkit.conformance.suite.designs import Abilities
@@ -42,11 +43,12 @@ def suite(
     operators: Sequence[str] | None = None,
     output: PathLike | None = None,
     progress: Callable[[int, int, Trial], None] = lambda *_: None,
+    notify: Notify = lambda _: None,
 ) -> SuiteRun:
     """Run the cases that have a verdict, are of that version, and have `only` in their names.
 
     With `random`, run that many generated instances instead, within what the tool supports or within `operators`.
-    Each failure is then shrunk, and saved in `output` as a benchmark.
+    Each failure is then shrunk, and saved in `output` as a benchmark. `notify` gets a line as the shrinking starts.
     """
     solver = Tool(tool)
     if not timeout > 0:
@@ -66,7 +68,7 @@ def suite(
             check_new_folder(output)
         abilities = _abilities(solver, version, operators)
         folder = None if output is None else Path(output)
-        total, found = random, random_trials(solver, abilities, random, seed or 0, timeout, folder)
+        total, found = random, random_trials(solver, abilities, random, seed or 0, timeout, folder, notify)
     trials = []
     for trial in found:
         trials.append(trial)

@@ -1,17 +1,18 @@
 """The text of a random query. A 1.0 query keeps to the forms that the competition's tools and scorer read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from vnnkit.conformance.suite.designs import InstanceDesign
-from vnnkit.conformance.suite.networks import input_shape
-from vnnkit.query.tree import Array
+from vnnkit.conformance.suite.networks import DeclaredTensor
+from vnnkit.conformance.suite.systems import FIRST, System
+from vnnkit.query.tree import Array, Role
 
 
 @dataclass(frozen=True)
 class LowerLimit:
-    """`direction @ (inputs, outputs) >= limit`, or `>` if strict."""
+    """`direction @ row >= limit`, or `>` if strict, for a row of the system."""
 
     direction: Array
     limit: float
@@ -22,20 +23,14 @@ class LowerLimit:
 Clause = list[list[LowerLimit]]
 
 
-def format_random_query(design: InstanceDesign, boxes: Array, clauses: list[Clause]) -> str:
-    shapes = {"X": (1, *input_shape(design)), "Y": (1, design.outputs)}
+def format_random_query(system: System, boxes: Array, clauses: list[Clause], element_type: str) -> str:
+    design = system.design
+    names = [name for tensor in (*system.free, *system.observed) for name in _elements(tensor, design.version)]
     if design.version == "1.0":
-        names = [f"{name}_{index}" for name, shape in shapes.items() for index in range(np.prod(shape))]
         lines = [f"(declare-const {name} Real)" for name in names]
     else:
-        names = [f"{name}{_bracketed(index)}" for name, shape in shapes.items() for index in np.ndindex(shape)]
-        lines = [
-            "(vnnlib-version <2.0>)",
-            "(declare-network N",
-            f"    (declare-input X {design.element_type} {_bracketed(shapes['X'])})",
-            f"    (declare-output Y {design.element_type} {_bracketed(shapes['Y'])})",
-            ")",
-        ]
+        lines = ["(vnnlib-version <2.0>)"]
+        lines += [line for network in system.models for line in _declarations(system, network, element_type)]
     bounds = [
         [
             f"({relation} {name} {_number(limit)})"
@@ -48,9 +43,31 @@ def format_random_query(design: InstanceDesign, boxes: Array, clauses: list[Clau
         [[_comparison(each, names, design.number_first) for each in alternative] for alternative in clause]
         for clause in clauses
     ]
-    for clause in (bounds, *conditions):
+    ties = [
+        f"(== {one} {other})"
+        for free, tied in system.ties()
+        for one, other in zip(_elements(free, design.version), _elements(tied, design.version), strict=True)
+    ]
+    for clause in (bounds, [ties], *conditions):
         lines += _assertions(clause, design.version)
     return "\n".join(lines) + "\n"
+
+
+def _elements(tensor: DeclaredTensor, version: str) -> list[str]:
+    if version == "1.0":
+        return [f"{tensor.variable}_{index}" for index in range(tensor.size)]
+    return [f"{tensor.variable}{_bracketed(index)}" for index in np.ndindex(1, *tensor.shape)]
+
+
+def _declarations(system: System, network: str, element_type: str) -> Iterator[str]:
+    yield f"(declare-network {network}"
+    if network != FIRST and system.design.partner != "unrelated":
+        yield f"    ({system.design.partner}-to {FIRST})"
+    for tensor in system.tensors[network]:
+        node = f' "{tensor.name}"' if tensor.role is Role.HIDDEN else ""
+        shape = _bracketed((1, *tensor.shape))
+        yield f"    (declare-{tensor.role.value} {tensor.variable} {element_type} {shape}{node})"
+    yield ")"
 
 
 def _assertions(clause: list[list[str]], version: str) -> list[str]:

@@ -23,11 +23,12 @@ from vnnkit.conformance.suite.fuzzing import random_trials
 from vnnkit.conformance.suite.planting import plant, plant_either
 from vnnkit.instance import open_instance
 from vnnkit.query.analysis.region import plain_hull
+from vnnkit.query.analysis.theories import THEORIES, logic
 from vnnkit.witness.judge import accept
 
 FULL = int(os.environ.get("VNNKIT_RANDOM", "0"))
 OURS = Abilities.asked(vnnkit.supports().get)
-SMALL = Abilities(["Gemm", "Relu", "LeakyRelu"], ["1.0", "2.0"])
+SMALL = Abilities(["Gemm", "Relu", "LeakyRelu"], ["1.0", "2.0"], theories=["BND", "OUTC", "LIN", "MENET", "MNET"])
 
 
 def forgets_wide_layers(model, text):
@@ -67,6 +68,13 @@ def flushes_small_weights(model, text):
     return text
 
 
+def forgets_equal_inputs(model, text):
+    """The second network gets a box of its own."""
+    bounds = re.findall(r"\(assert \([<>]= [XU]\[.*\n", text) if "(==" in text else []
+    loose = "".join(re.sub(r"([XU])\[", r"\1M[", line) for line in bounds)
+    return re.sub(r"\(assert \(== .*\n", "", text) + loose if bounds else text
+
+
 # Each bug, and what its shrunken case must still have.
 BUGS = {
     forgets_wide_layers: lambda model, text: any(32 < size <= 40 for w in model.graph.initializer for size in w.dims),
@@ -74,6 +82,7 @@ BUGS = {
     stops_after_three_activations: lambda model, text: sum(node.op_type == "Relu" for node in model.graph.node) >= 4,
     drops_the_last_alternative: lambda model, text: "(or" in text,
     reads_strict_as_weak: lambda model, text: re.search(r"\([<>] ", text),
+    forgets_equal_inputs: lambda model, text: "(==" in text,
     flushes_small_weights: lambda model, text: any(
         np.abs(numpy_helper.to_array(tensor)).min() < 1e-3 for tensor in model.graph.initializer
     ),
@@ -89,14 +98,16 @@ class ToySolver(Tool):
 
     def ask(self, folder, query, models, seconds):
         self.runs += 1
-        model = onnx.load(folder / models["N"])
-        text = self.bug(model, (folder / query).read_text())
-        verdict = vnnkit.verify(vnnkit.parse_query(text), model, timeout=seconds, jobs=1)
+        models = {name: onnx.load(folder / path) for name, path in models.items()}
+        text = self.bug(models["N"], (folder / query).read_text())
+        verdict = vnnkit.verify(vnnkit.parse_query(text), models, timeout=seconds, jobs=1)
         witness = str(verdict.witness).encode() if verdict.answer == "sat" else None
         return Outcome(verdict.answer.replace("timed-out", "timeout"), witness=witness)
 
 
-@pytest.mark.parametrize("bug", BUGS if FULL else [forgets_wide_layers, drops_the_last_alternative])
+@pytest.mark.parametrize(
+    "bug", BUGS if FULL else [forgets_wide_layers, drops_the_last_alternative, forgets_equal_inputs]
+)
 def test_a_planted_bug_is_caught_and_shrunk_to_a_benchmark_that_fits_on_a_screen(tmp_path, bug):
     solver = ToySolver(bug)
     trials = random_trials(solver, OURS if FULL else SMALL, 200, 0, 10, tmp_path)
@@ -112,9 +123,11 @@ def test_a_planted_bug_is_caught_and_shrunk_to_a_benchmark_that_fits_on_a_screen
     query, network = folder / "vnnlib/query.vnnlib", folder / "onnx/network.onnx"
     assert BUGS[bug](onnx.load(network), query.read_text())
     assert vnnkit.check(folder).ok
-    assert (folder / "expected.csv").read_text().split(",")[2].strip() == smallest.expected
-    [evidence] = folder.glob("network_query.*")
-    assert vnnkit.validate(evidence, query, network).verdict == "valid"
+    assert (folder / "expected.csv").read_text().split(",")[-1].strip() == smallest.expected
+    [evidence] = folder.glob("*_query.*")
+    networks = {name: path for name, path in (("N", network), ("M", network.with_stem("partner"))) if path.exists()}
+    assert vnnkit.validate(evidence, query, networks).verdict == "valid"
+    assert vnnkit.run(folder, tmp_path / "results", jobs=1).counts == {smallest.expected: 1}
 
 
 @pytest.mark.parametrize("attack", [True, False])
@@ -123,21 +136,22 @@ def test_our_verifier_is_never_wrong_on_random_instances(attack):
     for number in range(FULL or 8):
         planted = plant_either(draw_design(1 + attack, number, OURS))
         query = vnnkit.parse_query(planted.query)
-        assert vnnkit.check(query, networks=planted.model, profile="vnncomp").ok
-        verdict = vnnkit.verify(query, planted.model, attack=attack, timeout=3)
+        assert vnnkit.check(query, networks=planted.models, profile="vnncomp").ok
+        verdict = vnnkit.verify(query, planted.models, attack=attack, timeout=10)
         assert verdict.answer in (planted.design.verdict, "unknown", "timed-out"), planted.design
         answers[verdict.answer] += 1
-    assert answers["sat"] + answers["unsat"] > 0
+    # Without the attack, a hidden witness need not be found.
+    assert answers["sat"] + answers["unsat"] >= (0.95 if attack else 0.7) * answers.total()
 
 
 def test_a_needle_is_a_solution_that_sampling_misses():
     planted = plant(InstanceDesign(seed=3, layers=(LayerDesign("needle", 3),), inputs=3, digits=7))
-    instance = open_instance(vnnkit.parse_query(planted.query), planted.model)
+    instance = open_instance(vnnkit.parse_query(planted.query), planted.models)
     points = np.random.default_rng(0).uniform(*plain_hull(instance.query), (1000, 3))
     assert not any(accept(instance, {"X": point}) for point in points)
     witness = [float(value) for value in re.findall(r"X_\d+ (\S+)\)", planted.evidence.decode())]
     relation, limit = re.search(r"\(assert \((\S+) Y_0 (\S+)\)\)", planted.query).groups()
-    assert (predict(planted.model, witness).item() >= float(limit)) == (relation == ">=")
+    assert (predict(planted.models["N"], witness).item() >= float(limit)) == (relation == ">=")
 
 
 def test_instances_follow_the_seed_and_what_the_tool_supports():
@@ -148,16 +162,34 @@ def test_instances_follow_the_seed_and_what_the_tool_supports():
         "onnx-opset-versions": ["15", "20"],
         "arithmetic-complexity-theories": ["BND"],
     }
-    abilities = Abilities.asked(lines.get)
+    abilities = Abilities.asked(lambda capability: lines.get(capability, []))
     for number in range(6):
         design = replace(draw_design(5, number, abilities), verdict="sat")
         planted = plant(design)
-        assert {node.op_type for node in planted.model.graph.node} <= {"MatMul", "Add", "Tanh"}
-        assert planted.model.opset_import[0].version == 15
-        [logic] = vnnkit.check(vnnkit.parse_query(planted.query)).logics.values()
-        assert logic.endswith("BND-FLOAT32")
-        assert (planted.query, planted.model) == (plant(design).query, plant(design).model)
+        assert {node.op_type for node in planted.models["N"].graph.node} <= {"MatMul", "Add", "Tanh"}
+        assert planted.models["N"].opset_import[0].version == 15
+        assert logic(vnnkit.parse_query(planted.query)) == "NH-SNET-SIO-SNC-BND-FLOAT32"
+        assert planted == plant(design)
     assert draw_design(5, 0, abilities) == draw_design(5, 0, abilities) != draw_design(6, 0, abilities)
+
+
+@pytest.mark.parametrize(
+    "claimed",
+    [
+        ("NH", "SNET", "SIO", "SNC", "LIN"),
+        ("NH", "MINET", "SIO", "SNC", "OUTC"),
+        ("H", "MENET", "SIO", "MNC", "LIN"),
+        ("H", "MNET", "MIO", "MNC", "LIN"),
+    ],
+)
+def test_queries_use_each_theory_that_the_tool_claims_and_no_other(claimed):
+    lines = {f"{family}-theories": [name] for family, name in zip(THEORIES, claimed, strict=True)}
+    lines |= {"onnx-operators": ["Gemm", "Relu", "Concat"], "vnnlib-versions": ["2.0"]}
+    abilities = Abilities.asked(lambda capability: lines.get(capability, []))
+    queries = (plant_either(replace(draw_design(0, number, abilities), verdict="sat")).query for number in range(60))
+    logics = [logic(vnnkit.parse_query(text)).split("-") for text in queries]
+    for place, ladder in enumerate(THEORIES.values()):
+        assert max((names[place] for names in logics), key=ladder.index) == claimed[place]
 
 
 def test_the_command_saves_each_failure(tmp_path, cli):

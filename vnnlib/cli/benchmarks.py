@@ -202,7 +202,7 @@ def suite(arguments: Arguments) -> int:
                 sys.stdout.flush()
             advance(done, total)
 
-        done = suite(arguments.tool, progress=progress, **settings)
+        done = suite(arguments.tool, progress=progress, notify=output.tell, **settings)
     if arguments.json:
         output.print_json(done.to_json())
     else:
