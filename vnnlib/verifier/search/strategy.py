@@ -25,10 +25,11 @@ from vnnkit.verifier.search.integers import has_roundings, search_cells
 from vnnkit.verifier.search.kernels import loading
 from vnnkit.verifier.search.large import LargeSearch
 from vnnkit.verifier.search.neurons import bound_cases, search_neurons
+from vnnkit.verifier.search.preimage import before_last_activation
 from vnnkit.verifier.search.simplify import simplified
 
 _TINY_CORE, _TINY_CASES = 12, 64
-_LARGEST_COMPILED_CORE, _LARGEST_EASY_CORE = 6000, 2500
+_LARGEST_EASY_CORE = 2500
 _MOST_RECORDED_BOXES = 32
 # A problem that takes longer than this without compiled code is best left to wait, and to leave the compiler its core.
 _UNCOMPILED_SECONDS = 5.0
@@ -61,6 +62,8 @@ def _searches(problem: Problem, context: SearchContext, refined: int | None) -> 
     # A certificate's hints must name the neurons of the graph as it was given.
     is_free_to_choose = refined is None and not context.needs_hints
     if is_free_to_choose:
+        if not context.records:
+            problem = before_last_activation(problem, context)
         problem = simplified(problem, context.records)
     if context.attack:
         yield attack(problem, context, nanoseconds=2e6)
@@ -145,7 +148,7 @@ def _is_tiny(problem: Problem, core: Core) -> bool:
 
 
 def _suits_kernels(core: Core) -> bool:
-    return core.only_relu and 0 < core.inputs <= FEW_INPUTS and core.neurons <= _LARGEST_COMPILED_CORE
+    return core.only_relu and 0 < core.inputs <= FEW_INPUTS
 
 
 def _compiled(

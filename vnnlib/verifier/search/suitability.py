@@ -17,7 +17,10 @@ def suits_box_splitting(problem: Problem) -> bool:
         return False
     if problem.lower.shape[1] > _MANY_BOXES and varies(*problem.hull()).sum() > FEW_INPUTS:
         return True
-    return any(isinstance(node, Product) or _is_curved(node) for node in problem.graph.nodes)
+    nodes = problem.graph.nodes
+    # Through wide layers, forward bounds lose more than cheap splits win back.
+    has_curves = _neurons(nodes) <= _MANY_NEURONS and any(map(_is_curved, nodes))
+    return has_curves or any(isinstance(node, Product) for node in nodes)
 
 
 def suits_matrix_free(problem: Problem) -> bool:
@@ -27,8 +30,11 @@ def suits_matrix_free(problem: Problem) -> bool:
     if varies(*problem.hull()).sum() <= FEW_INPUTS:
         return False
     nodes = problem.graph.nodes
-    neurons = sum(node.size for node in nodes if isinstance(node, Unary))
-    return neurons > _MANY_NEURONS or any(isinstance(node, Product) or is_table(node) for node in nodes)
+    return _neurons(nodes) > _MANY_NEURONS or any(isinstance(node, Product) or is_table(node) for node in nodes)
+
+
+def _neurons(nodes: list[Node]) -> int:
+    return sum(node.size for node in nodes if isinstance(node, Unary))
 
 
 def _is_curved(node: Node) -> bool:
