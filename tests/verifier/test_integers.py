@@ -13,6 +13,7 @@ from vnnkit.verifier.network.activations import RELU
 from vnnkit.verifier.network.graph import Affine, Graph, Node, Unary
 from vnnkit.verifier.network.midpoints import least_outputs
 from vnnkit.verifier.network.operators import Dense
+from vnnkit.verifier.search import strategy
 
 ROUNDINGS = {
     "floor": "R = Floor(X)",
@@ -141,3 +142,16 @@ def test_midpoint_arithmetic_holds_against_fractions(seed, thorough):
     least = least_outputs(Graph(source, node), lower, upper, thorough)
     assert (as_fractions(least) <= exact).all()
     assert seed or (exact - least < 1e-9).all()
+
+
+@pytest.mark.parametrize("comparison", ["Equal", "GreaterOrEqual", "LessOrEqual", "Greater", "Less"])
+def test_a_count_of_equal_classes_is_proved_by_intervals_alone(comparison, monkeypatch):
+    """Each of 30 rows keeps its class on the box, so every comparison is a tie."""
+    labels = np.random.default_rng(0).integers(3, size=30)
+    body = f"S = Reshape(X, Shape) Z = Add(S, Lead) A = ArgMax<axis=1, keepdims=0>(Z) E = {comparison}(A, Labels) "
+    constants = {"Shape": [30, 3], "Lead": 3.0 * np.eye(3)[labels], "Labels": labels}
+    proto = model(body + "F = Cast<to=1>(E) Y = ReduceSum(F)", (90,), constants)
+    count = runtime(proto)(np.zeros(90)).item()
+    assert answer(proto, f"(>= Y_0 {count - 0.5})", f"(<= Y_0 {count + 0.5})", inputs=90) == "sat"
+    monkeypatch.delattr(strategy, "_groups")
+    assert answer(proto, f"(or (<= Y_0 {count - 0.5}) (>= Y_0 {count + 0.5}))", inputs=90) == "unsat"

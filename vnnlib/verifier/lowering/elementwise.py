@@ -165,7 +165,13 @@ def _hard_sigmoid(call: Call) -> View:
 
 
 def _exceeds(call: Call, left: Value, right: Value) -> View:
-    return call.build.activate(STEP, call.build.combine((1, left), (-1, right)))
+    """Both have the type of the first operand.
+
+    For integers, `a > b` is `a - b - 1/2 > 0`. That moves a tie off the step, where rounding leaves it in doubt.
+    """
+    assert call.examples[0] is not None
+    margin = [] if call.examples[0].dtype.kind == "f" else [(-0.5, _ONE)]
+    return call.build.activate(STEP, call.build.combine((1, left), (-1, right), *margin))
 
 
 def _not(call: Call, *cases: Value) -> View:
@@ -180,7 +186,7 @@ def _where(call: Call) -> Value:
         return build.select(condition, chosen, other)
     if build.largest(other) > _MASK_RATIO * max(build.largest(chosen), 1):
         # Unlike `1 - condition`, a step has no rounding for the mask to magnify.
-        condition, chosen, other = _exceeds(call, np.array(0.5), condition), other, chosen
+        condition, chosen, other = _exceeds(call, _ONE, condition), other, chosen
     result = build.combine((1, other), (1, build.product(condition, build.combine((1, chosen), (-1, other)))))
     least, most = build.bounds(condition)
     can_hold, can_fail = most > 0.5, least < 0.5
