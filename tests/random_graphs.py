@@ -153,6 +153,14 @@ def binary(kind, most=2):
     return step
 
 
+def _parametric_relu(g, x):
+    """ONNX forbids a slope that is wider than the data, but its shape inference lets one pass."""
+    result = binary("PRelu")(g, x)
+    if np.broadcast_shapes(x.shape, result.shape) != result.shape:
+        raise InvalidGraphError
+    return result
+
+
 def _condition(g, x):
     return x if x.dtype == BOOL else binary(g.choose(["Greater", "Less", "Equal"]))(g, x)
 
@@ -378,7 +386,8 @@ STEPS = {
     **{kind: plain(kind) for kind in ("Reciprocal", "Identity", "Dropout", "Transpose", "Flatten")},
     **{kind: plain(kind) for kind in ("Sin", "Cos", "Erf", "Floor", "Ceil", "Round", "Sign", "HardSwish")},
     **{kind: plain(kind, "alpha") for kind in ("Elu", "Celu", "LeakyRelu")},
-    **{kind: binary(kind) for kind in ("Add", "Sub", "Mul", "Div", "PRelu")},
+    **{kind: binary(kind) for kind in ("Add", "Sub", "Mul", "Div")},
+    "PRelu": _parametric_relu,
     **{kind: binary(kind) for kind in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")},
     **{kind: binary(kind, most=3) for kind in ("Max", "Min", "Sum")},
     **{kind: reduction(kind) for kind in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")},
