@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 GIGABYTE = 10**9
+USUAL_GIGABYTES = 4.0
 # What is kept free for the steps between two checks.
 _HEADROOM = 0.1
 # On Linux the peak is in kilobytes, and on macOS in bytes.
@@ -35,7 +36,8 @@ class MemoryLimit:
     def check(self, further_bytes: int = 0) -> None:
         most = self._before + self._room - further_bytes
         if _peak() > most and _resident() > most:
-            raise MemoryLimitError(f"this needs more than {self._gigabytes:g} GB of memory; `--memory` sets that limit")
+            remedy = "`verify`, `run` and `audit` allow more with `--memory`"
+            raise MemoryLimitError(f"this needs more than {self._gigabytes:g} GB of memory; {remedy}")
 
     @contextmanager
     def applied(self) -> Iterator[None]:

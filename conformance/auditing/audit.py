@@ -19,6 +19,7 @@ from vnnkit.conformance.running.task import Settings
 from vnnkit.diagnostics import Finding, error, errors
 from vnnkit.files import PathLike, check_targets
 from vnnkit.kinds import Kind, kind_of
+from vnnkit.memory import USUAL_GIGABYTES
 
 
 def audit(
@@ -28,6 +29,7 @@ def audit(
     *,
     rules: int | None = None,
     timeout: float | None = None,
+    memory: float = USUAL_GIGABYTES,
     reference: bool = True,
     safe_region: bool = False,
     jobs: int | None = None,
@@ -42,7 +44,8 @@ def audit(
     """
     if rules not in (None, *spec.scoring_years()):
         raise error("bad-argument", f"the rules are those of {', '.join(map(str, spec.scoring_years()))}, not {rules}")
-    settings, is_field = Settings(timeout, safe_region=safe_region), kind_of(benchmark) is Kind.BENCHMARKS
+    settings = Settings(timeout, safe_region=safe_region, memory=memory)
+    is_field = kind_of(benchmark) is Kind.BENCHMARKS
     check_options(settings, jobs)
     benchmarks, findings = open_benchmarks(benchmark)
     field = read_field(Path(results), benchmarks)

@@ -22,9 +22,11 @@ _FIRST_SECONDS, _FIRST_SHARE = 1.0, 0.1
 def check_options(settings: Settings, jobs: int | None) -> None:
     if (jobs is not None and jobs < 1) or (settings.timeout is not None and not settings.timeout > 0):
         raise error("bad-argument", "`jobs` and `timeout` must be positive")
+    if not settings.memory > 0:
+        raise error("bad-argument", "`memory` must be positive")
     neurons_to_split(settings.method, 0)
     if settings.tool and settings != Settings(settings.timeout, settings.tool):
-        options = "`--method`, `--no-attack`, `--safe-region` and `--proofs`"
+        options = "`--method`, `--no-attack`, `--memory`, `--safe-region` and `--proofs`"
         raise error("bad-argument", f"{options} are options of our own verifier")
 
 

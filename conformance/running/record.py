@@ -1,7 +1,8 @@
 """`run.json`: the files and options that a folder's results come from, so that stale results are never resumed.
 
 Format 2 has digests of the benchmark, with its external weights, and of the tool's code. Format 1 has neither those
-weights nor the tool, and names the witnesses of several networks after their files.
+weights nor the tool, and names the witnesses of several networks after their files. The limit of memory is
+recorded only if it is not the usual one.
 """
 
 import hashlib
@@ -22,6 +23,7 @@ from vnnkit.conformance.running.tools import PREPARE_SCRIPT, find_tool
 from vnnkit.diagnostics import VnnkitError
 from vnnkit.files import PathLike, locate, plain_name, read_bytes
 from vnnkit.kinds import RUN_SCRIPT
+from vnnkit.memory import USUAL_GIGABYTES
 
 RECORD = "run.json"
 _FORMAT = 2
@@ -50,8 +52,10 @@ class Record:
 
     def __init__(self, benchmark: Benchmark, settings: Settings, tool: list[Path]) -> None:
         self._benchmark, self._tool = benchmark, tool
-        # A verdict is the same with a certificate and without.
-        self._settings = {name: value for name, value in asdict(settings).items() if name != "proofs"}
+        self._settings = asdict(settings)
+        del self._settings["proofs"]  # A verdict is the same with a certificate and without.
+        if settings.memory == USUAL_GIGABYTES:
+            del self._settings["memory"]
 
     @cached_property
     def files(self) -> list[Path]:

@@ -20,8 +20,11 @@ from vnnkit.diagnostics import Finding, errors
 from vnnkit.files import PathLike, check_targets, read_bytes, write_bytes
 from vnnkit.kinds import Kind, kind_of
 from vnnkit.markup import Displayed
+from vnnkit.memory import USUAL_GIGABYTES
 
 Progress = Callable[[int, int, Result | None], None]
+# The findings on rows that a run repeats, grouped, among its own.
+REMARKS_ON_ROWS = ("no-certificate", "undecided")
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ def run(
     output: PathLike,
     *,
     timeout: float | None = None,
+    memory: float = USUAL_GIGABYTES,
     jobs: int | None = None,
     method: str = "auto",
     attack: bool = True,
@@ -78,7 +82,7 @@ def run(
     `progress` gets the rows done, their total, and the newest result.
     """
     program, code = _find(tool, scheduler)
-    settings = Settings(timeout, program, method, attack, safe_region, proofs)
+    settings = Settings(timeout, program, method, attack, safe_region, proofs, memory)
     check_options(settings, jobs)
     output, is_field = Path(output), kind_of(benchmark) is Kind.BENCHMARKS
     benchmarks, findings = open_benchmarks(benchmark)
@@ -110,8 +114,8 @@ def run(
         if is_field:
             write_bytes(output / RESULTS, _merged(output))
     results = [result for folder in folders for result in folder.results()]
-    uncertified = (each for result in results for each in result.outcome.findings if each.code == "no-certificate")
-    return BenchmarkRun(results, resumed, tuple(grouped([*findings, *uncertified])))
+    remarks = (each for result in results for each in result.outcome.findings if each.code in REMARKS_ON_ROWS)
+    return BenchmarkRun(results, resumed, tuple(grouped([*findings, *remarks])))
 
 
 def _find(tool: PathLike | None, scheduler: str | None) -> tuple[str | None, list[Path]]:

@@ -12,6 +12,7 @@ from vnnkit.conformance.running.results import Outcome
 from vnnkit.diagnostics import error
 from vnnkit.files import locate, read_bytes
 from vnnkit.kinds import INDEX
+from vnnkit.memory import USUAL_GIGABYTES
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Settings:
     attack: bool = True
     safe_region: bool = False
     proofs: bool = False
+    memory: float = USUAL_GIGABYTES
 
 
 @dataclass(frozen=True)

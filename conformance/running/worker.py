@@ -75,7 +75,7 @@ def _serve(connection: Connection) -> None:
 def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object], None], proof: Path | None) -> Outcome:
     """Compiling counts as preparation, so a task that is slow for lack of compiled code starts again afterwards."""
     from vnnkit.verifier.search.kernels.loading import is_compiling
-    from vnnkit.verifier.verdict import Sat, TimedOut, Unsat
+    from vnnkit.verifier.verdict import Sat, TimedOut, Unknown, Unsat
     from vnnkit.verifier.verify import compile_search, verify
 
     held_up = threading.Event()
@@ -89,6 +89,7 @@ def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object]
         "method": settings.method,
         "attack": settings.attack,
         "safe_region": settings.safe_region,
+        "memory": settings.memory,
     }
     first = time.monotonic()
     while True:
@@ -105,10 +106,12 @@ def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object]
     witness = str(verdict.witness).encode() if isinstance(verdict, Sat) else None
     answer = "timeout" if verdict.answer == "timed-out" else verdict.answer
     outcome = Outcome(answer, time.monotonic() - started, started - first, witness, verdict.warnings)
+    query = str(task.benchmark.file(task.row.query))
+    if isinstance(verdict, Unknown):
+        return replace(outcome, findings=(*outcome.findings, Finding("undecided", verdict.meaning, query)))
     if isinstance(verdict, Unsat) and verdict.certificate:
         return replace(outcome, certificate=verdict.certificate.read_bytes())
     if isinstance(verdict, Unsat) and verdict.uncertified:
-        query = str(task.benchmark.file(task.row.query))
         reason = Finding("no-certificate", f"this unsat has no certificate: {verdict.uncertified}", query)
         # The verdict came in time, even if the attempt at its certificate then used up the rest.
         return replace(outcome, seconds=min(outcome.seconds, task.seconds), findings=(*outcome.findings, reason))

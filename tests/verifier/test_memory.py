@@ -1,6 +1,8 @@
 import numpy as np
 import onnx
+import pytest
 
+import vnnkit
 from support import mlp, process, text_v1
 
 
@@ -12,3 +14,9 @@ def test_a_model_too_large_for_the_limit_is_unknown_with_the_reason(tmp_path):
     assert limited.stdout == "unknown\n"
     assert "more than 0.1 GB" in limited.stderr
     assert process(*words).stdout == "unsat\n"
+    (tmp_path / "instances.csv").write_text("m.onnx,q.vnnlib,60\n")
+    [result] = vnnkit.run(tmp_path, tmp_path / "out", memory=0.1).results
+    assert result.outcome.answer == "unknown"
+    assert "more than 0.1 GB" in result.outcome.findings[-1].message
+    with pytest.raises(vnnkit.VnnkitError, match="other files or options"):
+        vnnkit.run(tmp_path, tmp_path / "out")

@@ -54,6 +54,7 @@ def add_commands(commands: Any) -> None:
 
 def _add_spreading(parser: options.Parser) -> None:
     parser.add_argument("--timeout", type=options.seconds, metavar="S", help="a cap on each row's own timeout")
+    options.add_memory(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to spread the instances over")
 
 
@@ -75,9 +76,9 @@ def _add_new(kinds: Any) -> None:
 
 def run(arguments: Arguments) -> int:
     """Decide a benchmark or a folder of them, and write the competition's result files."""
-    from vnnkit.conformance.running.run import run
+    from vnnkit.conformance.running.run import REMARKS_ON_ROWS, run
 
-    names = ("timeout", "jobs", "method", "attack", "safe_region", "proofs", "tool", "scheduler", "overwrite")
+    names = ("timeout", "memory", "jobs", "method", "attack", "safe_region", "proofs", "tool", "scheduler", "overwrite")
     warned: set[tuple[str, str]] = set()
     with output.progress_bar("instances") as advance:
 
@@ -94,7 +95,7 @@ def run(arguments: Arguments) -> int:
 
         settings = {name: getattr(arguments, name) for name in names}
         done = run(arguments.benchmark, arguments.output, progress=progress, notify=output.tell, **settings)
-    output.warn(finding for finding in done.findings if finding.code != "no-certificate")
+    output.warn(finding for finding in done.findings if finding.code not in REMARKS_ON_ROWS)
     if done.resumed:
         output.tell(f"{done.resumed} of the results were in {arguments.output} already; --overwrite does them again")
     if arguments.json:
@@ -115,7 +116,7 @@ def audit(arguments: Arguments) -> int:
     """Replay tools' witnesses, test their proofs, and score them."""
     from vnnkit.conformance.auditing.audit import audit
 
-    names = ("rules", "timeout", "reference", "safe_region", "jobs", "scheduler")
+    names = ("rules", "timeout", "memory", "reference", "safe_region", "jobs", "scheduler")
     settings = {name: getattr(arguments, name) for name in names}
     with output.progress_bar("instances") as progress:
         report = audit(

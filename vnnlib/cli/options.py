@@ -9,6 +9,7 @@ from typing import Any
 
 from vnnkit.diagnostics import error
 from vnnkit.files import PathLike, locate
+from vnnkit.memory import USUAL_GIGABYTES
 from vnnkit.verifier.control import METHODS
 
 Arguments = argparse.Namespace
@@ -110,6 +111,11 @@ def add_search(parser: Parser) -> None:
 
 def add_jobs(parser: Any) -> None:
     parser.add_argument("--jobs", type=count, metavar="N", help="cores to use (default: all)")
+
+
+def add_memory(parser: Parser) -> None:
+    help = f"for our verifier on one instance (default: {USUAL_GIGABYTES:g})"
+    parser.add_argument("--memory", type=float, default=USUAL_GIGABYTES, metavar="GB", help=help)
 
 
 def add_samples(parser: Any, *names: str, required: bool = True) -> None:

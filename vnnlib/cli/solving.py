@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--refine", type=int, default=1, metavar="N", help="neurons a layer that `mixed` splits (default: 1)"
     )
-    parser.add_argument("--memory", type=float, default=4.0, metavar="GB", help="the limit of memory (default: 4)")
+    options.add_memory(parser)
     parser.add_argument("--serialise-assignments", metavar="DIR", help="write the witness as .pb files instead")
     parser.add_argument("--proof", metavar="FILE", help="with unsat, write a certificate that `validate` confirms")
     _add_plot(parser)

@@ -17,7 +17,7 @@ from vnnkit.cores import usable_cores
 from vnnkit.diagnostics import Finding, VnnkitError, error
 from vnnkit.files import PathLike, check_targets, write_bytes
 from vnnkit.instance import Instance, Networks, open_instance
-from vnnkit.memory import MemoryLimit, MemoryLimitError
+from vnnkit.memory import USUAL_GIGABYTES, MemoryLimit, MemoryLimitError
 from vnnkit.model.load import model_files
 from vnnkit.query.analysis.lints import lints
 from vnnkit.query.query import Query
@@ -51,7 +51,7 @@ def verify(
     attack: bool = True,
     safe_region: bool = False,
     jobs: int | None = None,
-    memory: float = 4.0,
+    memory: float = USUAL_GIGABYTES,
     proof: PathLike | None = None,
     progress: Callable[[str], None] = lambda _: None,
     stop: Callable[[], bool] = bool,
