@@ -31,10 +31,13 @@ class Ended:
     def complaint(self) -> str:
         if self.code is None:
             return f"did not end within {self.seconds:.0f} s"
-        how = f"was killed by signal {-self.code}" if self.code < 0 else f"exited with {self.code}"
         # An indented line only continues a message.
         messages = [line for line in self.log.decode(errors="replace").strip().splitlines() if line[:1].strip()]
-        return ": ".join([how, *messages[-1:]])[:300]
+        return ": ".join([ending(self.code), *messages[-1:]])[:300]
+
+
+def ending(code: int) -> str:
+    return f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
 
 
 def _watchdog(group: int) -> subprocess.Popen[bytes]:

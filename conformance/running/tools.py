@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vnnkit import spec
 from vnnkit.conformance.benchmarks.benchmark import Row
-from vnnkit.conformance.processes import Ended, ProcessGroup
+from vnnkit.conformance.processes import Ended, ProcessGroup, ending
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.task import Task
 from vnnkit.diagnostics import Finding, error
@@ -114,11 +114,18 @@ def _outcome(ended: Ended, result: bytes, seconds: float) -> Outcome:
     word, end = split_answer(result)
     answer = answer_of(word or "")
     if ended.code or answer in (None, "error"):
-        said = f"answered {result.strip()[:60].decode(errors='replace')!r}" if result.strip() else "gave no answer"
-        finding = Finding("tool-failure", f"the tool {ended.complaint() if ended.code else said}")
+        finding = Finding("tool-failure", f"the tool {_what_went_wrong(ended, result, answer)}")
         printed = _outcome(replace(ended, code=0), result, seconds) if answer in ("sat", "unsat") else None
         return Outcome(
             "error", ended.seconds, findings=(finding,), log=ended.log, exit_code=ended.code, printed=printed
         )
     assert answer is not None
     return Outcome(answer, ended.seconds, witness=result[end:].lstrip() if answer == "sat" else None, log=ended.log)
+
+
+def _what_went_wrong(ended: Ended, result: bytes, answer: str | None) -> str:
+    if not ended.code:
+        return f"answered {result.strip()[:60].decode(errors='replace')!r}" if result.strip() else "gave no answer"
+    if answer in (None, "error"):
+        return ended.complaint()
+    return f"answered {answer}, but {ending(ended.code)}"

@@ -33,13 +33,15 @@ def random_trials(
     timeout: float,
     output: Path | None,
     notify: Notify = lambda _: None,
+    strict: bool = False,
 ) -> Iterator[Trial]:
     """Failures are shrunk only if there is an `output` to save them in. That can take minutes, so `notify` is told."""
 
     def attempt(planted: Planted) -> Trial:
         design = planted.design
         case = Case(name, design.version, planted.query, planted.models, design.verdict, why=_WHY[design.verdict])
-        return try_case(tool, case, timeout, lenient=True)
+        trial = try_case(tool, case, timeout, lenient=True)
+        return replace(trial, status="failed", fault="refusal") if strict and trial.status == "refused" else trial
 
     shrunken: list[InstanceDesign] = []
     for number in range(count):

@@ -63,6 +63,13 @@ def _is_telling(design: InstanceDesign) -> bool:
     return any(getattr(design, name) != getattr(_PLAIN, name) for name in features)
 
 
+def _fails_alike(trial: Trial, first: Trial) -> bool:
+    """A wrong answer is the gravest fault, so it may take the place of any other, and no other may take its place."""
+    if trial.fault == first.fault == "refusal":
+        return trial.cause == first.cause
+    return trial.fault in (first.fault, "answer")
+
+
 class _Shrinker:
     def __init__(self, failure: FailedInstance, attempt: Callable[[Planted], Trial]) -> None:
         self.best, self._attempt = failure, attempt
@@ -81,11 +88,7 @@ class _Shrinker:
             if twin in self._tried or len(self._tried) >= _MOST_RUNS:
                 continue
             self._tried.add(twin)
-            # A wrong answer is the gravest fault, so it is never traded for another.
-            if (planted := plant(twin)) and (trial := self._attempt(planted)).fault in (
-                self.best.trial.fault,
-                "answer",
-            ):
+            if (planted := plant(twin)) and _fails_alike(trial := self._attempt(planted), self.best.trial):
                 self.best = FailedInstance(planted, trial)
                 return True
         return False

@@ -41,6 +41,7 @@ def suite(
     random: int | None = None,
     seed: int | None = None,
     operators: Sequence[str] | None = None,
+    strict: bool = False,
     output: PathLike | None = None,
     progress: Callable[[int, int, Trial], None] = lambda *_: None,
     notify: Notify = lambda _: None,
@@ -49,14 +50,15 @@ def suite(
 
     With `random`, run that many generated instances instead, within what the tool supports or within `operators`.
     Each failure is then shrunk, and saved in `output` as a benchmark. `notify` gets a line as the shrinking starts.
+    If `strict`, a refusal or a crash is a failure too.
     """
     solver = Tool(tool)
     if not timeout > 0:
         raise error("bad-argument", "the timeout is not positive")
     found: Iterator[Trial]
     if random is None:
-        if (seed, operators, output) != (None, None, None):
-            raise error("bad-argument", "`--seed`, `--operators` and `-o` go with `--random`")
+        if strict or (seed, operators, output) != (None, None, None):
+            raise error("bad-argument", "`--seed`, `--operators`, `--strict` and `-o` go with `--random`")
         chosen = [c for c in cases() if c.verdict and only.lower() in c.name and version in (None, c.version)]
         if not chosen:
             raise error("bad-argument", "no case is chosen")
@@ -68,7 +70,7 @@ def suite(
             check_new_folder(output)
         abilities = _abilities(solver, version, operators)
         folder = None if output is None else Path(output)
-        total, found = random, random_trials(solver, abilities, random, seed or 0, timeout, folder, notify)
+        total, found = random, random_trials(solver, abilities, random, seed or 0, timeout, folder, notify, strict)
     trials = []
     for trial in found:
         trials.append(trial)

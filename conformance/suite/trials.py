@@ -1,5 +1,6 @@
 """Trying a tool on one case."""
 
+import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ STATUSES = ("passed", "undecided", "refused", "failed")
 class Trial:
     """`undecided` and `refused` are honest. The `fault` of `failed` is in the `answer`, `witness` or `exit-code`.
 
-    `folder` is where a random failure is saved.
+    If refusals count as failures, their fault is `refusal`. `folder` is where a random failure is saved.
     """
 
     case: str
@@ -27,6 +28,11 @@ class Trial:
     reason: str = ""
     fault: str | None = None
     folder: str | None = None
+
+    @property
+    def cause(self) -> str:
+        """The reason without its numbers, so that it is equal for trials that end alike."""
+        return re.sub(r"-?\d[\d.e+-]*", "0", self.reason)
 
 
 def try_case(tool: Tool, case: Case, timeout: float, lenient: bool = False) -> Trial:

@@ -201,3 +201,23 @@ def test_the_command_saves_each_failure(tmp_path, cli):
     assert vnnkit.run(tmp_path / "out", tmp_path / "results", tool=liar).counts == {"unsat": len(failed)}
     assert {row.status for row in vnnkit.audit(tmp_path / "results", tmp_path / "out", jobs=1).rows} == {"refuted"}
     assert cli("suite", "--tool", liar, "--random", 4, "-o", tmp_path / "out").returncode == 2
+
+
+def test_refusals_are_summed_up_by_cause_or_else_shrunk(tmp_path, cli):
+    crash = 'grep -q "(or" "$2" && echo "no or in line $(wc -l < "$2")" >&2 && exit 3'
+    tool = script(tmp_path / "tool", f'[ "$1" = verify ] || exit 2\n{crash}\necho unknown; exit 1')
+    words = ["suite", "--tool", tool, "--operators", "Gemm", "Relu", "-o", tmp_path / "out"]
+    ended = cli(*words, "--random", 8)
+    *groups, total = ended.stdout.splitlines()
+    assert (ended.returncode, total) == (0, "0 passed, 0 undecided, 8 refused, 0 failed")
+    assert sorted(re.sub(r"\d+", "N", line) for line in groups) == [
+        "N refused, such as random-N-N: the tool answered unknown, but exited with N",
+        "N refused, such as random-N-N: the tool exited with N: no or in line N",
+    ]
+    trials = vnnkit.suite(tool, random=3, operators=["Gemm", "Relu"], strict=True, output=tmp_path / "out").trials
+    assert {trial.fault for trial in trials} == {"refusal"}
+    for trial in trials:
+        page = (tmp_path / "out" / trial.case / "failure.txt").read_text()
+        assert ("(or" in page) == ("no or" in trial.reason)
+        assert len(page.splitlines()) < 25
+    assert any("no or" in trial.reason for trial in trials)

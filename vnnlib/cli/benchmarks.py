@@ -49,6 +49,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--random", type=options.count, metavar="N", help="run N generated instances instead")
     parser.add_argument("--seed", type=int, metavar="S", help="of the generated instances (default: 0)")
     parser.add_argument("--operators", nargs="+", metavar="NAME", help="to generate (default: what the tool supports)")
+    parser.add_argument("--strict", action="store_true", help="refusing a generated instance is a failure too")
     parser.add_argument("-o", "--output", metavar="DIR", help=f"for the shrunken failures (default: {_FAILURES})")
 
 
@@ -192,13 +193,14 @@ def suite(arguments: Arguments) -> int:
     if arguments.export:
         export_suite(arguments.export)
         return _wrote(arguments, arguments.export, "the conformance suite")
-    settings = options.given(arguments, "version", "only", "timeout", "random", "seed", "operators", "output")
+    settings = options.given(arguments, "version", "only", "timeout", "random", "seed", "operators", "strict", "output")
     if arguments.random:
         settings.setdefault("output", _FAILURES)
     with output.progress_bar("cases") as advance:
 
         def progress(done: int, total: int, trial: Any) -> None:
-            if trial.status != "passed" and not arguments.json:
+            is_news = trial.status == "failed" or (trial.status != "passed" and not arguments.random)
+            if is_news and not arguments.json:
                 output.say(_trial_line(trial))
                 sys.stdout.flush()
             advance(done, total)
@@ -207,8 +209,23 @@ def suite(arguments: Arguments) -> int:
     if arguments.json:
         output.print_json(done.to_json())
     else:
+        if arguments.random:
+            _print_honest_endings(done.trials)
         output.say(", ".join(f"{count} {status}" for status, count in done.counts.items()))
     return int(not done.ok)
+
+
+def _print_honest_endings(trials: list[Any]) -> None:
+    """One line for all the trials that are refused or undecided for one cause."""
+    groups: dict[tuple[str, str, str], list[Any]] = {}
+    for trial in trials:
+        if trial.status in ("refused", "undecided"):
+            groups.setdefault((trial.status, trial.answer, trial.cause), []).append(trial)
+    for group in sorted(groups.values(), key=len, reverse=True):
+        first = group[0]
+        output.say(f"{len(group)} {first.status}, such as {first.case}: {first.reason or first.answer}")
+    if any(trial.status == "refused" for trial in trials):
+        output.tell("with --strict, each refusal is shrunk and saved as a failure")
 
 
 def _trial_line(trial: Any) -> str:
