@@ -5,13 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from vnnkit.certificate.format import SUFFIX
 from vnnkit.conformance.auditing.copies import Copies, ListedRow
+from vnnkit.conformance.auditing.editions import Editions, year_of
 from vnnkit.conformance.auditing.names import plain, tool_names
 from vnnkit.conformance.benchmarks.benchmark import WITNESS_SUFFIX, Benchmark, Row
 from vnnkit.conformance.findings import grouped, some_of
-from vnnkit.conformance.running.record import first_format_witnesses, read_record
+from vnnkit.conformance.running.record import RECORD, first_format_witnesses, read_record
 from vnnkit.conformance.running.results import RESULTS, Result, read_results
 from vnnkit.diagnostics import Finding, VnnkitError, plural
 from vnnkit.kinds import read_head
@@ -56,14 +58,16 @@ def read_field(path: Path, benchmarks: Iterable[Benchmark]) -> Field:
     names: dict[str, set[str]] = defaultdict(set)
     for file, by_name in groups.items():
         names[tools[file]].update(by_name)
-    strangers = []
+    strangers, batches = list[str](), defaultdict[Copies, list[_Batch]](list)
     for file, by_name in groups.items():
         for name, results in by_name.items():
             copies = reader.named(name) or reader.renamed(name, results, names)
             if copies is None:
                 strangers += [name] * len(results)
             else:
-                reader.place(file, tools[file], copies, results)
+                batches[copies].append(_Batch(file, tools[file], results))
+    for copies, own in batches.items():
+        strangers += reader.place_edition(copies, own)
     found = reader.found
     if strangers:
         found.fates["other-benchmark"] = len(strangers)
@@ -73,6 +77,14 @@ def read_field(path: Path, benchmarks: Iterable[Benchmark]) -> Field:
         nothing = Finding("unreadable", f"no {RESULTS} here is about the given benchmarks", str(path))
         raise VnnkitError(*grouped([*found.findings, nothing]))
     return found
+
+
+class _Batch(NamedTuple):
+    """One file's rows on one benchmark."""
+
+    file: Path
+    tool: str
+    results: list[Result]
 
 
 class _Reader:
@@ -118,7 +130,21 @@ class _Reader:
         best = max(hits, key=hits.__getitem__, default=None)
         return self.copies[best] if best is not None and 2 * hits[best] >= len(results) else None
 
-    def place(self, file: Path, tool: str, copies: Copies, results: list[Result]) -> None:
+    def place_edition(self, copies: Copies, batches: list[_Batch]) -> list[str]:
+        """Place the rows that are about this edition. Returns the name of the edition of each other row."""
+        editions = Editions(copies.main, ((tool, result) for _, tool, results in batches for result in results))
+        strangers, years_judged = [], set[str | None]()
+        for file, tool, results in batches:
+            years = list(map(year_of, results))
+            strangers += [f"{year}_{copies.main.name}" for year in years if year in editions.others]
+            self._place(file, tool, copies, [each for each in results if year_of(each) not in editions.others])
+            # The year in the rows of `run` says nothing of their files.
+            if not any(file.parent.glob(RECORD)) and not any(file.parent.glob(f"*/{RECORD}")):
+                years_judged |= set(years) - editions.others
+        self.found.findings += editions.findings(years_judged)
+        return strangers
+
+    def _place(self, file: Path, tool: str, copies: Copies, results: list[Result]) -> None:
         evidence, seen, placed = _Evidence(file.parent, copies.main), set[ListedRow](), []
         for result in results:
             listings = [each for each in copies.listings(result) if copies.instance(each) not in seen]
@@ -154,17 +180,17 @@ class _Evidence:
 
     def __init__(self, folder: Path, benchmark: Benchmark) -> None:
         below = [each for each in sorted(folder.iterdir()) if plain(each.name) == plain(benchmark.name)]
-        dated = [each for each in below if each.is_dir() and each.name[:4].isdigit()]
-        self._folders = [*dated, folder]
+        self._folder = folder
+        self._dated = {each.name[:4]: each for each in below if each.is_dir() and each.name[:4].isdigit()}
         is_first_format = read_record(folder).get("format") == 1
         self._first_format = first_format_witnesses(benchmark) if is_first_format else {}
 
     def entry(self, tool: str, listings: list[ListedRow], result: Result) -> Entry:
         listing, answer, evidence = listings[0], result.outcome.answer, None
         if answer == "unsat":
-            evidence = self._first_of([listing.copy.stem(listing.row) + SUFFIX])
+            evidence = self._first_of([listing.copy.stem(listing.row) + SUFFIX], result)
         elif answer == "sat":
-            evidence = self._first_of(self._witness_names(*listing))
+            evidence = self._first_of(self._witness_names(*listing), result)
             if evidence and result.version is None and len(listings) > 1:
                 version = _version_of_witness(evidence)
                 listing = next((each for each in listings if each.copy.version == version), listing)
@@ -177,8 +203,10 @@ class _Evidence:
         names = [ours, prefixed + WITNESS_SUFFIX, copy.label(row) + WITNESS_SUFFIX]
         return [each for name in names for each in (name, name.removesuffix(".gz"))]
 
-    def _first_of(self, names: list[str]) -> Path | None:
-        paths = (folder / name for folder in self._folders for name in names)
+    def _first_of(self, names: list[str], result: Result) -> Path | None:
+        own = self._dated.get(year_of(result) or "")
+        folders = [own] if own else self._dated.values()
+        paths = (folder / name for folder in (*folders, self._folder) for name in names)
         return next(filter(os.path.isfile, paths), None)
 
 

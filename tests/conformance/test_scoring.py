@@ -281,3 +281,34 @@ def test_a_new_tool_carries_its_package_and_passes_whole_seconds(tmp_path):
     assert (tmp_path / "out").read_text() == "unsat\n"
     (tmp_path / "theirs" / "prepare_instance.sh").write_bytes(b"#!/bin/bash\r\n")
     assert "Windows line ends" in vnnkit.check(tmp_path / "theirs").findings[0].message
+
+
+def write_editions(folder, merged):
+    """p0 was `unsat` in 2022, and p1 `sat`, with a witness that fails on the files of 2023."""
+    for year, answers, witness in ((2022, ("unsat", "sat"), "((X_0 9.0) (Y_0 9.0))"), (2023, ("sat", "unsat"), GOOD)):
+        results(own := folder / f"{year}_b", *answers, witness=witness)
+        rows = (own / "results.csv").read_text().replace(",x/", f",vnncomp{year}_benchmarks/benchmarks/b/")
+        (own / "results.csv").unlink()
+        with ((folder if merged else own) / "results.csv").open("a") as stream:
+            stream.write(rows)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_rows_of_another_year_are_not_judged_on_files_of_the_same_names(tmp_path, merged):
+    write_editions(tmp_path / "field" / "tool", merged)
+    write_benchmark(benchmark := tmp_path / "vnncomp2023_benchmarks" / "benchmarks" / "b")
+    report = vnnkit.audit(tmp_path / "field", benchmark)
+    assert [(row.tool, row.status) for row in report.rows] == [("tool", "confirmed")] * 2
+    assert (report.ok, report.fates["counted"], report.fates["other-benchmark"]) == (True, 2, 2)
+    with pytest.raises(vnnkit.VnnkitError, match="editions 2022, 2023 of b"):
+        vnnkit.audit(tmp_path / "field", benchmark.rename(tmp_path / "b"))
+
+
+def test_results_of_one_other_year_are_judged_with_a_warning_unless_they_are_ours(tmp_path):
+    write_editions(tmp_path / "field" / "tool", merged=False)
+    shutil.rmtree(tmp_path / "field" / "tool" / "2022_b")
+    write_benchmark(benchmark := tmp_path / "vnncomp2024_benchmarks" / "b")
+    vnnkit.run(benchmark.parent, tmp_path / "field" / "ours", jobs=1)
+    report = vnnkit.audit(tmp_path / "field", benchmark)
+    assert {tool: total["points"] for tool, total in report.tools().items()} == {"ours": 20, "tool": 20}
+    assert [finding.message[:38] for finding in report.findings] == ["results of 2023 are judged on the file"]
