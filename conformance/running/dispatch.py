@@ -1,7 +1,10 @@
 """Deciding many rows of a benchmark: on this machine's cores, or on a cluster."""
 
+import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from vnnkit.conformance.benchmarks.benchmark import Benchmark, Row
 from vnnkit.conformance.running.cluster import on_cluster
@@ -77,4 +80,26 @@ def _easy_ones_first(
 
 
 def _side_by_side(tasks: list[Task], solvers: list[Solver]) -> Iterator[tuple[Row, Outcome]]:
-    return side_by_side(tasks, solvers, lambda solver, task: (task.row, attempt(solver, task)))
+    queues = _QueuesByModel(tasks)
+
+    def decide_next(solver: Solver, _: int) -> tuple[Row, Outcome]:
+        task = queues.next_for(solver)
+        return task.row, attempt(solver, task)
+
+    return side_by_side(range(len(tasks)), solvers, decide_next)
+
+
+class _QueuesByModel:
+    """A solver stays with the model that it has open. It then takes a new one or, if none is left, helps another."""
+
+    def __init__(self, tasks: list[Task]) -> None:
+        self._untouched = deque(deque(group) for _, group in groupby(tasks, lambda task: task.row.paths[:-1]))
+        self._taken: dict[Solver, deque[Task]] = {}
+        self._lock = threading.Lock()
+
+    def next_for(self, solver: Solver) -> Task:
+        with self._lock:
+            if not self._taken.get(solver):
+                queue = self._untouched.popleft() if self._untouched else max(self._taken.values(), key=len)
+                self._taken[solver] = queue
+            return self._taken[solver].popleft()

@@ -74,6 +74,7 @@ def _serve(connection: Connection) -> None:
 
 def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object], None], proof: Path | None) -> Outcome:
     """Compiling counts as preparation, so a task that is slow for lack of compiled code starts again afterwards."""
+    from vnnkit.verifier.lowering.reuse import keep_lowering
     from vnnkit.verifier.search.kernels.loading import is_compiling
     from vnnkit.verifier.verdict import Sat, TimedOut, Unknown, Unsat
     from vnnkit.verifier.verify import compile_search, verify
@@ -95,9 +96,11 @@ def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object]
     while True:
         send(task.seconds)
         started = time.monotonic()
-        parts = loader.parts(task.benchmark.file(task.row.query), task.benchmark.models(task.row))
+        query, models = loader.parts(task.benchmark.file(task.row.query), task.benchmark.models(task.row))
+        for model in models.values():
+            keep_lowering(model)
         left = max(task.seconds - (time.monotonic() - started), 0)
-        verdict = verify(*parts, timeout=left, jobs=task.jobs, proof=proof, stop=is_held_up, **options)
+        verdict = verify(query, models, timeout=left, jobs=task.jobs, proof=proof, stop=is_held_up, **options)
         is_cut_short = isinstance(verdict, TimedOut) or (isinstance(verdict, Unsat) and verdict.uncertified)
         if not (held_up.is_set() and is_cut_short):
             break
@@ -106,13 +109,13 @@ def _decide(task: Task, settings: Settings, loader: Any, send: Callable[[object]
     witness = str(verdict.witness).encode() if isinstance(verdict, Sat) else None
     answer = "timeout" if verdict.answer == "timed-out" else verdict.answer
     outcome = Outcome(answer, time.monotonic() - started, started - first, witness, verdict.warnings)
-    query = str(task.benchmark.file(task.row.query))
+    path = str(task.benchmark.file(task.row.query))
     if isinstance(verdict, Unknown):
-        return replace(outcome, findings=(*outcome.findings, Finding("undecided", verdict.meaning, query)))
+        return replace(outcome, findings=(*outcome.findings, Finding("undecided", verdict.meaning, path)))
     if isinstance(verdict, Unsat) and verdict.certificate:
         return replace(outcome, certificate=verdict.certificate.read_bytes())
     if isinstance(verdict, Unsat) and verdict.uncertified:
-        reason = Finding("no-certificate", f"this unsat has no certificate: {verdict.uncertified}", query)
+        reason = Finding("no-certificate", f"this unsat has no certificate: {verdict.uncertified}", path)
         # The verdict came in time, even if the attempt at its certificate then used up the rest.
         return replace(outcome, seconds=min(outcome.seconds, task.seconds), findings=(*outcome.findings, reason))
     return outcome
