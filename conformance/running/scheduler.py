@@ -1,5 +1,6 @@
 """Keeping a Dask cluster busy, and noticing when it is gone."""
 
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -56,19 +57,14 @@ class Cluster:
                     yield task, fault
                     continue
                 running[future] = task
-                future.add_done_callback(finished.put)
+                threading.Thread(target=_fetch, args=(future, finished), daemon=True).start()
             try:
-                future = finished.get(timeout=_POLL_SECONDS if running else 0)
+                future, answer = finished.get(timeout=_POLL_SECONDS if running else 0)
             except Empty:
                 continue
-            yield running.pop(future), self._result(future)
-
-    def _result(self, future: Any) -> Any:
-        if future.cancelled():
-            raise self._gone()
-        if (fault := future.exception()) is not None:
-            return error("tool-failure", f"the cluster could not run this instance: {fault!r}")
-        return future.result()
+            if future.cancelled():
+                raise self._gone()
+            yield running.pop(future), answer
 
     def _threads(self) -> int:
         """It waits for the first worker without limit, since a cluster may be queued for its machines."""
@@ -88,3 +84,12 @@ class Cluster:
 
     def _gone(self) -> VnnkitError:
         return error("tool-failure", f"the scheduler at {self._address} is gone")
+
+
+def _fetch(future: Any, finished: SimpleQueue[tuple[Any, Any]]) -> None:
+    """On a thread of its own, since a result that is lost with the last worker is waited for without end."""
+    try:
+        answer = future.result()
+    except Exception as fault:  # Whatever the call raised, or Dask's word that it was cancelled.
+        answer = error("tool-failure", f"the cluster could not run this instance: {fault!r}")
+    finished.put((future, answer))

@@ -182,3 +182,24 @@ def test_proofs_are_added_to_earlier_results_and_a_wrong_one_certifies_nothing(t
         ("liar", "confirmed", None),
         ("ours", "certified", "valid"),
     ]
+
+
+def test_a_result_that_is_lost_with_the_last_worker_is_not_waited_for(monkeypatch):
+    import distributed
+
+    def result_after_the_loss(future, fetch=distributed.Future.result):
+        future.exception()
+        local.scale(0)
+        while local.scheduler.workers:
+            time.sleep(0.01)
+        return fetch(future, timeout=30)
+
+    monkeypatch.setattr(scheduler, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(distributed.Future, "result", result_after_the_loss)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp://"}
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as local,
+        scheduler.open_cluster(local.scheduler_address, print) as cluster,
+        pytest.raises(vnnkit.VnnkitError, match="last worker"),
+    ):
+        list(cluster.results([-1], lambda number: cluster.submit(abs, number)))
