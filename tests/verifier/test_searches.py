@@ -1,5 +1,6 @@
 """Each search by itself against z3, and the rules that turn their results into a verdict."""
 
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import numpy as np
@@ -183,3 +184,11 @@ def test_box_splitting_turns_to_stars_when_it_stalls():
     unsafe = "(or (and (>= (- Y_0 Y_1) 2.089058503) (<= Y_2 -0.055607898)) (<= Y_1 -0.900292626))"
     query = text_v1(3, 3, "(<= (+ X_0 X_1) 0.25)", unsafe)
     assert decide(query, mlp(random_layers((3, 10, 10, 3), 61))).answer == "unsat"
+
+
+def test_the_lowest_bound_counts_the_part_that_another_thread_works_on():
+    frontier = Frontier(lambda bound: bound)
+    frontier.extend([-3.0, -2.0, -1.0])
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(frontier.pop).result() == -3
+        assert frontier.lowest_elsewhere(frontier.pop()) == -3

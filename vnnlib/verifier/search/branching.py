@@ -71,7 +71,7 @@ class _BatchFrontier(Frontier[_Parts]):
 
     def pop(self) -> _Parts:
         self.lowest_bound = self.lowest(self.lowest_bound)
-        self._context.report(self.lowest_bound, self._regions)
+        self._context.report(self.lowest_elsewhere(self.lowest_bound), self._regions)
         taken = [super().pop()]
         while len(self) >= self._context.jobs and 2 * sum(each.size for each in taken) <= self._batch_size:
             taken.append(super().pop())

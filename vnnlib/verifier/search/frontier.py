@@ -5,6 +5,7 @@ The invariant of every search here: each solution of the problem lies in some pa
 
 import heapq
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -33,6 +34,7 @@ class Frontier(Generic[T]):
         self._heap: list[tuple[Any, int, T]] = []
         self._stack: list[T] = []
         self._held = 0
+        self._last_taken: dict[int, Any] = {}
         self._arrivals = itertools.count()
 
     @staticmethod
@@ -53,13 +55,19 @@ class Frontier(Generic[T]):
     def pop(self) -> T:
         if self._stack:
             return self._stack.pop()
-        part = heapq.heappop(self._heap)[-1]
+        priority, _, part = heapq.heappop(self._heap)
         self._held -= self._size(part)
+        self._last_taken[threading.get_ident()] = priority
         return part
 
     def lowest(self, default: Any) -> Any:
         """The lowest priority, the stack aside."""
         return self._heap[0][0] if self._heap else default
+
+    def lowest_elsewhere(self, default: Any) -> Any:
+        """As `lowest`, counting the part that each other thread took last, and at most `default`."""
+        taken = (priority for thread, priority in self._last_taken.copy().items() if thread != threading.get_ident())
+        return min(default, self.lowest(default), *taken)
 
 
 @dataclass(frozen=True)

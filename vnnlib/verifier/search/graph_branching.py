@@ -101,7 +101,7 @@ class GraphBranching:
         if not is_open.any():
             return Expansion()
         self._context.report(
-            min(self._frontier.lowest(0), bound.min()), len(self._frontier) * self._size + int(is_open.sum())
+            self._frontier.lowest_elsewhere(bound.min()), len(self._frontier) * self._size + int(is_open.sum())
         )
         scores = self._scores(losses(self._neurons, dual, point), batch)[:, is_open]
         batch = batch._replace(parameters=point.parameters, bound=bound).take(is_open)
