@@ -146,7 +146,9 @@ class Abilities:
 def draw_design(seed: int, number: int, abilities: Abilities) -> InstanceDesign:
     """Instance `number` of the series that `seed` names."""
     drawer = _Drawer(np.random.default_rng([seed, number]), abilities)
-    return drawer.with_query(drawer.with_declarations(drawer.network()))
+    design = drawer.with_query(drawer.with_declarations(drawer.network()))
+    # A tie decides only an `unsat`, and its bounds lie on a fixed grid.
+    return replace(design, verdict="unsat", input_scale=0) if design.terms == "tie" else design
 
 
 class _Drawer:

@@ -40,7 +40,8 @@ def random_trials(
     def attempt(planted: Planted) -> Trial:
         design = planted.design
         case = Case(name, design.version, planted.query, planted.models, design.verdict, why=_WHY[design.verdict])
-        trial = try_case(tool, case, timeout, lenient=True)
+        # A tie is there to test strictness, which the tolerance would forgive.
+        trial = try_case(tool, case, timeout, lenient=design.terms != "tie")
         return replace(trial, status="failed", fault="refusal") if strict and trial.status == "refused" else trial
 
     shrunken: list[InstanceDesign] = []

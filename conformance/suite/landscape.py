@@ -8,6 +8,7 @@ from vnnkit.model.model import Model
 from vnnkit.query.tree import Array
 
 _SAMPLES, _ROUNDS = 256, 6
+_TIE_GRID = 1024
 
 
 class Landscape:
@@ -24,8 +25,13 @@ class Landscape:
         if design.fixes_inputs:
             radii[1::2] = 0
         self.boxes = unit * np.stack([centres - radii, centres + radii], axis=1)
-        inside = centres[random.integers(design.boxes)] + radii * np.round(random.uniform(-0.9, 0.9, size), 2)
+        home = random.integers(design.boxes)
+        inside = centres[home] + radii * np.round(random.uniform(-0.9, 0.9, size), 2)
         self.needle = unit * inside
+        if design.terms == "tie":
+            # With bounds that float32 holds, a tool that reads `>` as `>=` finds a witness.
+            self.boxes = np.round(self.boxes * _TIE_GRID) / _TIE_GRID
+            self.needle = self.needle.clip(*self.boxes[home])
         self.system = system = build_system(design, self.needle, batch="N")
         self.units = np.concatenate([np.full(each.size, each.unit) for each in (*system.free, *system.observed)])
         self._models = {network: Model(model, "<random>") for network, model in system.models.items()}

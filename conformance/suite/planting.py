@@ -147,10 +147,14 @@ class _Planner:
         return LowerLimit(direction, _rounded(top + margin, margin), self._design.strict)
 
     def _tie(self) -> LowerLimit:
-        """An input strictly above its upper bound."""
+        """An input strictly beyond one of its bounds. It is one that `point` is nearest to, and mostly on."""
+        boxes = self._landscape.boxes
+        limits = np.concatenate([boxes[:, 1].max(axis=0), -boxes[:, 0].min(axis=0)])
+        nearest = int((limits - np.concatenate([self.point, -self.point])).argmin())
+        is_lower, element = divmod(nearest, len(self.point))
         direction = np.zeros(len(self._key))
-        direction[0] = 1
-        return LowerLimit(direction, self._landscape.boxes[:, 1, 0].max(), strict=True)
+        direction[element] = -1 if is_lower else 1
+        return LowerLimit(direction, limits[nearest], strict=True)
 
     def _alternative(self, first: LowerLimit) -> list[LowerLimit]:
         others = [self._holding(self._direction()) for _ in range(self._design.comparisons - 1)]

@@ -18,6 +18,7 @@ import vnnkit
 from support import as_json, predict, script
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.conformance.running.tools import Tool
+from vnnkit.conformance.suite import fuzzing, planting
 from vnnkit.conformance.suite.designs import Abilities, InstanceDesign, LayerDesign, draw_design
 from vnnkit.conformance.suite.fuzzing import random_trials
 from vnnkit.conformance.suite.planting import plant, plant_either
@@ -28,7 +29,7 @@ from vnnkit.witness.judge import accept
 
 FULL = int(os.environ.get("VNNKIT_RANDOM", "0"))
 OURS = Abilities.asked(vnnkit.supports().get)
-SMALL = Abilities(["Gemm", "Relu", "LeakyRelu"], ["1.0", "2.0"], theories=["BND", "OUTC", "LIN", "MENET", "MNET"])
+SMALL = Abilities(["Gemm", "Relu", "LeakyRelu"], ["1.0", "2.0"])
 
 
 def forgets_wide_layers(model, text):
@@ -99,15 +100,13 @@ class ToySolver(Tool):
     def ask(self, folder, query, models, seconds):
         self.runs += 1
         models = {name: onnx.load(folder / path) for name, path in models.items()}
-        text = self.bug(models["N"], (folder / query).read_text())
+        [text] = {self.bug(model, (folder / query).read_text()) for model in models.values()}
         verdict = vnnkit.verify(vnnkit.parse_query(text), models, timeout=seconds, jobs=1)
         witness = str(verdict.witness).encode() if verdict.answer == "sat" else None
         return Outcome(verdict.answer.replace("timed-out", "timeout"), witness=witness)
 
 
-@pytest.mark.parametrize(
-    "bug", BUGS if FULL else [forgets_wide_layers, drops_the_last_alternative, forgets_equal_inputs]
-)
+@pytest.mark.parametrize("bug", BUGS if FULL else [forgets_wide_layers, drops_the_last_alternative])
 def test_a_planted_bug_is_caught_and_shrunk_to_a_benchmark_that_fits_on_a_screen(tmp_path, bug):
     solver = ToySolver(bug)
     trials = random_trials(solver, OURS if FULL else SMALL, 200, 0, 10, tmp_path)
@@ -118,7 +117,26 @@ def test_a_planted_bug_is_caught_and_shrunk_to_a_benchmark_that_fits_on_a_screen
     heights = [sum(len(line) // 120 + 1 for line in page.splitlines()) for page in pages]
     print(f"{bug.__name__}: {[trial.case for trial in failures]}, {solver.runs} runs, lines {heights}")
     assert np.median(heights) <= 40
-    smallest = failures[int(np.argmin(heights))]
+    assert_is_a_benchmark_with_the_bug(failures[int(np.argmin(heights))], bug, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("bug", "features"),
+    [
+        (reads_strict_as_weak, {"terms": "tie"}),
+        (forgets_equal_inputs, {"terms": "linear", "partner": "equal", "shares_inputs": True}),
+        (forgets_equal_inputs, {"terms": "linear", "partner": "unrelated", "shares_inputs": True, "seed": 3}),
+    ],
+)
+def test_a_bug_in_reading_version_2_is_caught_by_the_instance_that_is_made_for_it(tmp_path, monkeypatch, bug, features):
+    design = InstanceDesign(verdict="unsat", version="2.0", layers=(LayerDesign("dense", 3, "Relu"),), inputs=2)
+    monkeypatch.setattr(fuzzing, "draw_design", lambda *_: replace(design, **features))
+    [trial] = random_trials(ToySolver(bug), OURS, 1, 0, 10, tmp_path)
+    assert (trial.answer, trial.expected) == ("sat", "unsat")
+    assert_is_a_benchmark_with_the_bug(trial, bug, tmp_path)
+
+
+def assert_is_a_benchmark_with_the_bug(smallest, bug, tmp_path):
     folder = tmp_path / smallest.case
     query, network = folder / "vnnlib/query.vnnlib", folder / "onnx/network.onnx"
     assert BUGS[bug](onnx.load(network), query.read_text())
@@ -131,7 +149,9 @@ def test_a_planted_bug_is_caught_and_shrunk_to_a_benchmark_that_fits_on_a_screen
 
 
 @pytest.mark.parametrize("attack", [True, False])
-def test_our_verifier_is_never_wrong_on_random_instances(attack):
+def test_our_verifier_is_never_wrong_on_random_instances(attack, monkeypatch):
+    if not FULL:
+        monkeypatch.setattr(planting, "_PROOF_SECONDS", 1.0)
     answers = Counter()
     for number in range(FULL or 8):
         planted = plant_either(draw_design(1 + attack, number, OURS))
