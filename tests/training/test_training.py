@@ -9,7 +9,7 @@ import pytest
 import vnnkit
 from operator_cases import normal
 from support import BENCHMARKS, ROOT, as_json, model, needs_data, runtime, text_v1
-from vnnkit.training.acc import LOWER, UPPER, control_law
+from vnnkit.training.acc import LOWER, RECIPES, UPPER, control_law
 from vnnkit.training.data import load_data
 
 X = np.random.default_rng(0).uniform([0, 1000], [1, 3000], (600, 2))
@@ -26,6 +26,17 @@ def test_the_file_takes_the_datas_own_units(tmp_path, cli):
     assert np.mean(errors**2) < 0.01 * Y.var()
     assert vnnkit.check(tmp_path / "m.onnx").findings == []
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("standardise", [False, True])
+def test_each_recipe_of_the_study_exports_the_network_that_it_scored(name, standardise):
+    inputs = X / [1, 3000]
+    targets = np.column_stack([inputs.sum(axis=1), inputs[:, 0]])
+    recipe = replace(RECIPES[name][0], epochs=2, standardise=standardise)
+    done = vnnkit.train((inputs, targets), (2, 8, 2), None, recipe)
+    errors = np.vstack(list(map(runtime(done.proto), inputs))) - targets
+    assert np.mean(errors**2) == pytest.approx(done.test.loss, rel=0.5)
 
 
 @pytest.mark.parametrize("recipe", [QUICK, replace(QUICK, optimiser="sgd", schedule="step")])

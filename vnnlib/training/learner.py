@@ -176,7 +176,7 @@ class DenseLearner(Learner):
         module = copy.deepcopy(self.module).cpu()
         mean, scale, shift, stretch = (e.cpu().double() for e in (self._mean, self._scale, self._shift, self._stretch))
         with torch.no_grad():
-            module[0].bias -= module[0].weight.double() @ (mean / scale)
+            module[0].bias -= (module[0].weight.double() * (mean / scale)).sum(dim=1)
             module[0].weight /= scale
             module[-1].bias.copy_(module[-1].bias * stretch + shift)
             module[-1].weight *= stretch[:, None]
