@@ -36,7 +36,7 @@ def test_each_recipe_of_the_study_exports_the_network_that_it_scored(name, stand
     recipe = replace(RECIPES[name][0], epochs=2, standardise=standardise)
     done = vnnkit.train((inputs, targets), (2, 8, 2), None, recipe)
     errors = np.vstack(list(map(runtime(done.proto), inputs))) - targets
-    assert np.mean(errors**2) == pytest.approx(done.test.loss, rel=0.5)
+    assert np.mean(errors**2) == pytest.approx(done.score.loss, rel=0.5)
 
 
 @pytest.mark.parametrize("recipe", [QUICK, replace(QUICK, optimiser="sgd", schedule="step")])
