@@ -99,7 +99,7 @@ class InstanceDesign:
         return (self.inputs, self.side, self.side) if self.side else (self.inputs,)
 
     @property
-    def is_tied(self) -> bool:
+    def has_equal_inputs(self) -> bool:
         return self.partner is not None and self.shares_inputs
 
 

@@ -42,7 +42,7 @@ class Landscape:
 
     def at(self, points: Array) -> Array:
         """The row of each point."""
-        system, columns = self.system, self.system.columns()
+        system, columns = self.system, self.system.columns
         points = np.atleast_2d(points).astype(np.float32)
         parts = [points]
         for network, model in self._models.items():

@@ -66,7 +66,7 @@ def plant_either(design: InstanceDesign) -> Planted:
 
 
 def _witness(text: str, system: System, point: Array) -> bytes | None:
-    columns = system.columns()
+    columns = system.columns
     values = {
         tensor.variable: point[columns[tensor.variable]] for name in system.models for tensor in system.inputs(name)
     }
@@ -93,7 +93,7 @@ class _Planner:
         self._design, self._landscape, self._random = design, landscape, np.random.default_rng([design.seed, 3])
         self._has_needle = any(layer.kind == "needle" for layer in design.layers)
         self._share = max(margin, _NEEDLE_MARGIN) if self._has_needle else margin
-        self._system, self._columns = landscape.system, landscape.system.columns()
+        self._system, self._columns = landscape.system, landscape.system.columns
         self._label = int(self._random.integers(design.outputs))
         self._key = self._direction()
         [tip] = landscape.at(landscape.needle)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -37,27 +38,30 @@ class System:
 
     @property
     def free(self) -> list[DeclaredTensor]:
-        networks = [FIRST] if self.design.is_tied else self.models
+        networks = [FIRST] if self.design.has_equal_inputs else self.models
         return [tensor for network in networks for tensor in self.inputs(network)]
 
     @property
     def observed(self) -> list[DeclaredTensor]:
         return [tensor for network in self.models for tensor in self.computed(network)]
 
+    @cached_property
     def columns(self) -> dict[str, Array]:
-        """Where each tensor is in a row. A tied input is where the one that it equals is."""
+        """Where each tensor is in a row. An input that equals another has the columns of that one."""
         columns, start = {}, 0
         for tensor in (*self.free, *self.observed):
             columns[tensor.variable] = np.arange(start, start + tensor.size)
             start += tensor.size
-        return columns | {tied.variable: columns[free.variable] for free, tied in self.ties()}
+        return columns | {copy.variable: columns[free.variable] for free, copy in self.equal_inputs()}
 
-    def ties(self) -> list[tuple[DeclaredTensor, DeclaredTensor]]:
-        return list(zip(self.inputs(FIRST), self.inputs(SECOND), strict=True)) if self.design.is_tied else []
+    def equal_inputs(self) -> list[tuple[DeclaredTensor, DeclaredTensor]]:
+        if not self.design.has_equal_inputs:
+            return []
+        return list(zip(self.inputs(FIRST), self.inputs(SECOND), strict=True))
 
 
 def point_size(design: InstanceDesign) -> int:
-    copies = 2 if design.partner and not design.is_tied else 1
+    copies = 2 if design.partner and not design.has_equal_inputs else 1
     return copies * math.prod(design.input_shape)
 
 

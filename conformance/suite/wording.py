@@ -43,12 +43,12 @@ def format_random_query(system: System, boxes: Array, clauses: list[Clause], ele
         [[_comparison(each, names, design.number_first) for each in alternative] for alternative in clause]
         for clause in clauses
     ]
-    ties = [
+    equalities = [
         f"(== {one} {other})"
-        for free, tied in system.ties()
-        for one, other in zip(_elements(free, design.version), _elements(tied, design.version), strict=True)
+        for free, copy in system.equal_inputs()
+        for one, other in zip(_elements(free, design.version), _elements(copy, design.version), strict=True)
     ]
-    for clause in (bounds, [ties], *conditions):
+    for clause in (bounds, [equalities], *conditions):
         lines += _assertions(clause, design.version)
     return "\n".join(lines) + "\n"
 
