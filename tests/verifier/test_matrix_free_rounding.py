@@ -1,4 +1,4 @@
-"""Each rounding term of the matrix-free bounds and of box splitting, against fractions."""
+"""Rounding terms of the matrix-free bounds and of box splitting, against fractions."""
 
 import itertools
 from dataclasses import replace
