@@ -259,6 +259,25 @@ def test_fields_show_the_property_that_is_saved(studio, tmp_path):
     expect(studio.canvas).to_contain_text("or Y_0 > 0.5")
 
 
+def test_a_notice_covers_no_panel_and_takes_no_click(studio, tmp_path):
+    """One that slid under the pointer, between the press and the release, would swallow the click."""
+    page = studio.page
+    studio.open(NET0)
+    # The notice stands still, and stays.
+    page.add_style_tag(content=".q-notification { transition: none !important }")
+    page.evaluate("() => { const show = Quasar.Notify.create; Quasar.Notify.create = n => show({...n, timeout: 0}) }")
+    studio.save(tmp_path / f"{'long' * 50}.onnx")
+    studio.sees("Saved")
+    studio.picture("notice")
+    studio.box("Relu 1").click()
+    expect(page.locator(".box.chosen")).to_have_count(1)
+    notice, canvas = page.locator(".q-notification").bounding_box(), studio.canvas.bounding_box()
+    assert canvas["x"] <= notice["x"]
+    assert notice["x"] + notice["width"] <= canvas["x"] + canvas["width"]
+    page.mouse.click(notice["x"] + notice["width"] / 2, notice["y"] + notice["height"] / 2)
+    expect(page.locator(".box.chosen")).to_have_count(0)
+
+
 def test_two_tabs_edit_one_text(studio, new_tab, tmp_path):
     original = ("; 🚗\n" + text_v1(3, 1, "(>= Y_0 2)")).replace("\n", "\r\n").encode()
     (tmp_path / "q.vnnlib").write_bytes(original)
