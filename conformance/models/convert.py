@@ -28,6 +28,8 @@ from vnnkit.query.reading.read import as_query
 from vnnkit.query.transform import substituted
 from vnnkit.query.tree import Role
 
+_WORTH_FREEING = 50_000_000  # Bytes of weights.
+
 
 @dataclass(frozen=True)
 class Conversion(Displayed):
@@ -99,7 +101,7 @@ def convert_model(
         source, input_shape=input_shape, model=model, trust=trust, bare=bare, output_tensor=output_tensor, format=format
     )
     result = rewritten(read_source(source, reading), queries, profile, opset, channels_first)
-    gc.collect()  # The source may be large, and frameworks hold their models in cycles.
+    _free_source(result.model)
     reindexed = {} if result.axes is None else _reindexed(queries, result.shape, result.axes, target)
     with ExitStack() as files:
         partial = files.enter_context(new_file(target)) if target else None
@@ -109,6 +111,13 @@ def convert_model(
             files.enter_context(new_file(path)).write_bytes(format_query(query).encode())
     findings = (*result.findings, *warnings)
     return Conversion(result.description, comparison, as_verified, findings, reindexed, result.model)
+
+
+def _free_source(converted: Model) -> None:
+    """Frameworks hold their models in cycles. Once one is imported, finding those takes up to a second."""
+    size = converted.initializer_bytes + sum(weight.nbytes for weight in converted.fed.values())
+    if size > _WORTH_FREEING:
+        gc.collect()
 
 
 def _verifier_reading(result: Rewritten, profile: str) -> tuple[Comparison | None, list[Finding]]:

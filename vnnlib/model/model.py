@@ -112,7 +112,7 @@ class Model:
         return list(_weight_faults(self))
 
     @cached_property
-    def _weight_bytes(self) -> int:
+    def initializer_bytes(self) -> int:
         """Roughly: four for each weight."""
         return 4 * sum(math.prod(tensor.dims) for tensor in self.initializers.values())
 
@@ -121,7 +121,7 @@ class Model:
         if hidden not in self._sessions:
             if not self._sessions:
                 self._refuse_huge_tensors()
-            reserve(_SESSION_COPIES * self._weight_bytes)
+            reserve(_SESSION_COPIES * self.initializer_bytes)
             exposed = onnx.ModelProto()
             exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
             # Protobuf merges messages that follow one another, which saves a copy of the weights.
