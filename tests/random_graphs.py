@@ -350,7 +350,9 @@ def _scaled_product(g, x):
 
 
 def _spelled_layer_normalisation(g, x):
-    """onnxruntime replaces these nodes by one kernel."""
+    """onnxruntime replaces these nodes by one kernel. On a scalar, which has no last axis, that kills the process."""
+    if not x.shape:
+        raise InvalidGraphError
 
     def mean(value):
         return g.node("ReduceMean", value, g.store([-1])) if g.opset >= 18 else g.node("ReduceMean", value, axes=[-1])

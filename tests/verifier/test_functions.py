@@ -71,6 +71,17 @@ def test_no_point_is_below_the_least_value_for_any_slope(activation):
     assert not (least > heights.min(axis=0) + 1e-13 * (1 + np.abs(heights).max(axis=0))).any()
 
 
+NAMED = [each for each in vars(activations).values() if isinstance(each, activations.Activation)]
+POWERS = [activations.power(exponent) for exponent in (-2, -1, -0.5, 0.5, 1.5, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("activation", [*NAMED, *POWERS, *map(activations.elu, (-1, 0, 2))], ids=lambda each: each.name)
+def test_an_activation_is_said_to_rise_exactly_if_it_never_falls(activation):
+    with np.errstate(all="ignore"):
+        values = activation.value(np.linspace(-12, 12, 10_000))
+    assert activation.rises == (np.diff(values[np.isfinite(values)]) >= 0).all()
+
+
 def test_a_wave_between_two_large_floats_still_reaches_its_crests():
     with np.errstate(all="ignore"):
         least, most = activations.SIN.image(np.array([1e17]), np.array([1e17 + 16]))

@@ -1,10 +1,13 @@
 """Shared parts, near copies, monotonicity, and one network fed by another."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
 
 import vnnkit
+from operator_cases import ALL, build
 from support import DATA, ROOT, codes, mlp, model, needs_data, random_layers, runtime
 from vnnkit.instance import open_instance
 from vnnkit.verifier.bounds.difference import bound_outputs
@@ -124,7 +127,7 @@ def test_the_monotone_example_is_proved():
     assert vnnkit.verify(RELATIONS / "monotone.vnnlib", RELATIONS / "monotone.onnx", timeout=60).answer == "unsat"
 
 
-@pytest.mark.parametrize("activation", ["Relu", "Tanh"])
+@pytest.mark.parametrize("activation", ["Relu", "Tanh", "Elu"])
 @pytest.mark.parametrize("falls", ["(> P[0,0] Q[0,0])", "(>= P[0,0] (+ Q[0,0] 0.001))"])
 def test_positive_weights_are_monotone_and_one_negative_column_is_not(activation, falls):
     layers = [(np.abs(weights) / 3, bias) for weights, bias in random_layers((6, 20, 20, 1), 5)]
@@ -151,6 +154,19 @@ def test_an_order_that_follows_from_signs_holds_on_onnxruntime(seed):
         b = a + random.random(3) * [1, -1, 0]
         values = np.concatenate([a, b, run(a)[0], run(b)[0]])
         assert all(values[low] <= values[high] + 1e-6 for low, high in ordered)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_the_order_that_signs_give_each_operator_holds_on_onnxruntime(name):
+    network, random = build(name), np.random.default_rng(0)
+    run, shape = runtime(network), ALL[name][1]
+    pair = vnnkit.PairProperty(shape, run(np.ones(shape)).shape, same_model=True)
+    query = pair.find(pair.f.x <= pair.g.x)
+    ordered = ordered_outputs(Ties.of(open_instance(query, network)))
+    for a in random.normal(size=(20, math.prod(shape))) * 3:
+        b = a + random.random(a.size) * (random.random(a.size) < 0.5)
+        values = np.concatenate([a, b, run(a).ravel(), run(b).ravel()])
+        assert not any(values[low] > values[high] + 1e-4 * (1 + abs(values[high])) for low, high in ordered)
 
 
 @needs_data

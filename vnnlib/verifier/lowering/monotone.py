@@ -15,10 +15,7 @@ from vnnkit.query.tree import Array, Network, Role
 from vnnkit.verifier.lowering.builder import Builder, View
 from vnnkit.verifier.lowering.network import lower_network
 from vnnkit.verifier.lowering.ties import Ties
-from vnnkit.verifier.network.activations import RELU, SIGMOID, SOFTPLUS, STEP, TANH
 from vnnkit.verifier.network.graph import Affine, Node, Unary, ancestors
-
-_RISING = (RELU, SIGMOID, SOFTPLUS, STEP, TANH)
 
 
 def ordered_outputs(ties: Ties) -> set[tuple[int, int]]:
@@ -71,7 +68,7 @@ def _ordered(ties: Ties, first: Network, second: Network, at_most: set[tuple[int
 def _moves(node: Node, moves: dict[Node, tuple[Array, Array]]) -> tuple[Array, Array]:
     """Which elements may rise, and which may fall, as two columns."""
     is_exact = np.isfinite(node.noise.absolute) and node.noise.ceiling == np.inf
-    if isinstance(node, Unary) and node.activation in _RISING:
+    if isinstance(node, Unary) and node.activation.rises and node.activation.undefined is None:
         return moves[node.source]
     if not (isinstance(node, Affine) and is_exact):
         return np.ones((node.size, 1), bool), np.ones((node.size, 1), bool)

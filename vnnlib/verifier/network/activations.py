@@ -25,6 +25,7 @@ class Activation:
     - `extent` bounds all values of `f`.
     - `undefined(lower, upper)` marks the intervals on which `f` is not bounded, or has no value somewhere.
     - `rounds` is false if NumPy computes `value` exactly.
+    - `rises` is true if `f(x) <= f(y)` for all `x <= y` at which `f` is defined. Proofs rest on it.
     - `split_at` gives the ends of the two halves into which a search splits an interval around zero.
     - `error(lower, upper)` is for critical points that are only approximate: the true least value is at most
       `|a| * error` below theirs.
@@ -37,6 +38,7 @@ class Activation:
     extent: tuple[float, float] = (-np.inf, np.inf)
     undefined: Callable[[Array, Array], Array] | None = None
     rounds: bool = True
+    rises: bool = False
     split_at: tuple[float, float] | None = None
     error: Callable[[Array, Array], Array | float] | None = None
 
@@ -112,6 +114,7 @@ RELU = Activation(
     lambda *_: [0.0],
     (0, np.inf),
     rounds=False,
+    rises=True,
     split_at=(0.0, 0.0),
 )
 STEP = Activation(
@@ -121,9 +124,10 @@ STEP = Activation(
     lambda *_: [0.0, _JUST_ABOVE_ZERO],
     (0, 1),
     rounds=False,
+    rises=True,
     split_at=(0.0, _JUST_ABOVE_ZERO),
 )
-TRUNCATE = Activation("Truncate", np.trunc, np.ones_like, _stairs, rounds=False)
+TRUNCATE = Activation("Truncate", np.trunc, np.ones_like, _stairs, rounds=False, rises=True)
 SQUARE = Activation("Square", np.square, lambda z: 2 * z, lambda slope, *_: [slope / 2], (0, np.inf))
 SIGMOID = Activation(
     "Sigmoid",
@@ -131,6 +135,7 @@ SIGMOID = Activation(
     lambda z: _sigmoid(z) * _sigmoid(-z),
     lambda slope, *_: _both_signs(_sigmoid_with_slope(slope)),
     (0, 1),
+    rises=True,
 )
 TANH = Activation(
     "Tanh",
@@ -138,10 +143,15 @@ TANH = Activation(
     lambda z: np.cosh(z) ** -2,
     lambda slope, *_: _both_signs(_sigmoid_with_slope(slope / 4) / 2),
     (-1, 1),
+    rises=True,
 )
-SOFTPLUS = Activation("Softplus", lambda z: np.logaddexp(z, 0), _sigmoid, lambda s, *_: [_logit(s)], (0, np.inf))
-EXP = Activation("Exp", np.exp, np.exp, lambda slope, *_: [np.log(slope)], (0, np.inf))
-LOG = Activation("Log", np.log, np.reciprocal, lambda slope, *_: [1 / slope], undefined=lambda lower, _: lower <= 0)
+SOFTPLUS = Activation(
+    "Softplus", lambda z: np.logaddexp(z, 0), _sigmoid, lambda s, *_: [_logit(s)], (0, np.inf), rises=True
+)
+EXP = Activation("Exp", np.exp, np.exp, lambda slope, *_: [np.log(slope)], (0, np.inf), rises=True)
+LOG = Activation(
+    "Log", np.log, np.reciprocal, lambda slope, *_: [1 / slope], undefined=lambda lower, _: lower <= 0, rises=True
+)
 # The exponential of a logarithm of a probability: flat above zero, where only loose bounds reach.
 PROBABILITY = Activation(
     "Probability",
@@ -149,6 +159,7 @@ PROBABILITY = Activation(
     lambda z: np.exp(np.minimum(z, 0)),
     lambda slope, *_: [np.log(slope), 0.0],
     (0, 1),
+    rises=True,
 )
 
 
@@ -159,6 +170,7 @@ def elu(alpha: float) -> Activation:
         lambda z: np.where(z > 0, 1, alpha * np.exp(np.minimum(z, 0))),
         lambda slope, *_: [np.log(slope / alpha), 0.0],
         (min(-alpha, 0), np.inf),
+        rises=alpha >= 0,
     )
 
 
@@ -176,6 +188,7 @@ def power(exponent: float) -> Activation:
         lambda slope, *_: [*_both_signs(np.abs(slope / exponent) ** (1 / (exponent - 1))), 0.0],
         (-np.inf if exponent % 2 == 1 else 0, np.inf),
         undefined,
+        rises=exponent > 0 and exponent % 2 != 0,
     )
 
 
@@ -189,7 +202,7 @@ def _staircase(name: str, value: Callable[[Array], Array], jump: float) -> Activ
         jumps = value(lower) + jump, value(upper) + (jump - 1)
         return [np.nextafter(point, side) for point in jumps for side in (-np.inf, np.inf)]
 
-    return Activation(name, value, np.ones_like, critical_points, rounds=False)
+    return Activation(name, value, np.ones_like, critical_points, rounds=False, rises=True)
 
 
 FLOOR = _staircase("Floor", np.floor, 1.0)
@@ -238,6 +251,7 @@ ERF = Activation(
     lambda z: _ERF_SLOPE * np.exp(-z * z),
     lambda slope, *_: _both_signs(np.sqrt(-np.log(slope / _ERF_SLOPE))),
     (-1, 1),
+    rises=True,
 )
 
 
@@ -292,6 +306,7 @@ ROOT = Activation(
     lambda z: 0.5 / np.sqrt(np.maximum(z, 1e-30)),
     lambda slope, *_: [0.25 / (slope * slope), 0.0],
     (0, np.inf),
+    rises=True,
 )
 SOFTSIGN = Activation(
     "Softsign",
@@ -299,6 +314,7 @@ SOFTSIGN = Activation(
     lambda z: (1 + np.abs(z)) ** -2,
     lambda slope, *_: _both_signs(slope**-0.5 - 1),
     (-1, 1),
+    rises=True,
 )
 ARCTAN = Activation(
     "Atan",
@@ -306,10 +322,11 @@ ARCTAN = Activation(
     lambda z: 1 / (1 + z * z),
     lambda slope, *_: _both_signs(np.sqrt(1 / slope - 1)),
     (-1.5708, 1.5708),
+    rises=True,
 )
-SINH = Activation("Sinh", np.sinh, np.cosh, lambda slope, *_: _both_signs(np.arccosh(slope)))
+SINH = Activation("Sinh", np.sinh, np.cosh, lambda slope, *_: _both_signs(np.arccosh(slope)), rises=True)
 ASINH = Activation(
-    "Asinh", np.arcsinh, lambda z: 1 / np.hypot(1, z), lambda slope, *_: _both_signs(np.sqrt(slope**-2 - 1))
+    "Asinh", np.arcsinh, lambda z: 1 / np.hypot(1, z), lambda slope, *_: _both_signs(np.sqrt(slope**-2 - 1)), rises=True
 )
 COSH = Activation("Cosh", np.cosh, np.sinh, lambda slope, *_: [np.arcsinh(slope)], (1, np.inf))
 

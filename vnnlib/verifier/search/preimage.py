@@ -23,20 +23,20 @@ from vnnkit.verifier.network.rounding import TINY, Array, gamma
 from vnnkit.verifier.problem import Deadline, Problem
 
 _MOST_CELLS = 4_000_000
-_SAMPLES, _HALVINGS = 256, 72
+_HALVINGS = 72
 
 
 def before_last_activation(problem: Problem, deadline: Deadline) -> Problem:
     """A problem with the same solutions up to rounding, and never fewer. Without such an activation, this one."""
     graph = problem.graph
     last = next((node for node in reversed(graph.nodes) if not isinstance(node, Affine)), None)
-    if not isinstance(last, Unary) or last.activation.split_at is not None:
+    if not isinstance(last, Unary) or not last.activation.rises or last.activation.split_at is not None:
         return problem
     if graph.output.size * max(last.size, len(problem)) > _MOST_CELLS:
         return problem
     ranges = graph.ranges(*problem.hull())
     entering, values = ranges[last.source], ranges[last]
-    if not np.isfinite(entering.upper - entering.lower + values.slack).all() or not _rises(last.activation, entering):
+    if not np.isfinite(entering.upper - entering.lower + values.slack).all():
         return problem
     linear = _below_outputs(graph, last, values, deadline)
     if linear is None or (np.count_nonzero(linear.weights, axis=0) != 1).any():
@@ -50,13 +50,6 @@ def before_last_activation(problem: Problem, deadline: Deadline) -> Problem:
     signed = Gather(elements[:, None], np.sign(weight), last.size)
     output = Affine(len(outputs), ((last.source, signed),), np.zeros_like(weight))
     return replace(problem, graph=Graph(graph.input, output), limits=limits)
-
-
-def _rises(activation: Activation, entering: Range) -> bool:
-    """As far as samples show, near zero and over the whole range. A mistake here can only lose a proof."""
-    lower, upper = entering.lower.min(), entering.upper.max()
-    points = np.append(np.linspace(lower, upper, _SAMPLES), np.linspace(-10, 10, _SAMPLES).clip(lower, upper))
-    return bool((activation.derivative(points) >= 0).all() and (np.diff(activation.value(np.sort(points))) >= 0).all())
 
 
 def _below_outputs(graph: Graph, last: Unary, values: Range, deadline: Deadline) -> LinearBound | None:
