@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise, product
-
-import numpy as np
 
 from vnnkit import spec
 from vnnkit.diagnostics import past_limit
@@ -151,10 +149,12 @@ class Printer:
 
     def _groups(self, table: Table, wrap: bool) -> Iterator[str]:
         names, relations = self._names, [self._relations.get(relation, relation) for relation in RELATIONS]
-        columns = np.column_stack([table.relation, table.left, table.right]).tolist()
+        # Thousands of boxes repeat the same few numbers.
+        numbers = map(cache(_plain), table.literals(table.right < 0))
+        columns = zip(table.relation.tolist(), table.left.tolist(), table.right.tolist(), strict=True)
         rows = [
-            f"({relations[code]} {names[left]} {names[right] if right >= 0 else _plain(table.literal(row))})"
-            for row, (code, left, right) in enumerate(columns)
+            f"({relations[code]} {names[left]} {names[right] if right >= 0 else next(numbers)})"
+            for code, left, right in columns
         ]
         for first, last in pairwise(table.starts.tolist()):
             yield f"(and {' '.join(rows[first:last])})" if wrap or last > first + 1 else rows[first]

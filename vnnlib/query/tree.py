@@ -92,9 +92,16 @@ class Table:
     text: bytes
 
     def literal(self, row: int) -> str:
-        digits = _LITERAL.match(self.text, int(self.literal_at[row]))
+        return self._literal(int(self.literal_at[row]), bool(self.value[row] < 0))
+
+    def literals(self, rows: Array) -> Iterator[str]:
+        return map(self._literal, self.literal_at[rows].tolist(), (self.value[rows] < 0).tolist())
+
+    def _literal(self, at: int, is_negative: bool) -> str:
+        """The sign may stand apart, as in `(- 1.5)`."""
+        digits = _LITERAL.match(self.text, at)
         assert digits is not None
-        return "-" * bool(self.value[row] < 0) + digits[1].decode()
+        return "-" + digits[1].decode() if is_negative else digits[1].decode()
 
     def holds_exact_halves(self) -> Array:
         """For each row, whether a short numeral shows that its value is exactly a multiple of one half."""
