@@ -69,14 +69,18 @@ def convert_benchmark(
     check_new_folder(target)
     is_field = kind_of(source) is Kind.BENCHMARKS
     benchmarks, findings = open_benchmarks(source)
-    done, total, parts = itertools.count(1), sum(len(each.rows) for each in benchmarks), []
+    done, total, parts = 0, sum(len(each.rows) for each in benchmarks), []
+
+    def show_progress(rows: int) -> None:
+        progress(done + rows, total)
+
     with new_folder(target) as scratch:
         for benchmark in benchmarks:
             # Under its own name, on which the names of its witnesses may depend.
             folder, shown_as = scratch / benchmark.name, Path(target, benchmark.name if is_field else "")
             publisher = _Publisher(benchmark, folder, element_type, safe_region)
             try:
-                part = publisher.write(shown_as, lambda: progress(next(done), total))
+                part = publisher.write(shown_as, show_progress)
             except VnnkitError as fault:
                 if not is_field:
                     raise
@@ -84,6 +88,8 @@ def convert_benchmark(
                 shutil.rmtree(folder, ignore_errors=True)
                 notify(f"{benchmark.name} is left out: {fault.findings[0]}")
                 continue
+            finally:
+                done += len(benchmark.rows)
             parts.append(part)
             findings += part.findings
             if is_field:
@@ -108,16 +114,27 @@ class _Publisher:
         self._findings: list[Finding] = []
         self._versions = list(VERSIONS)
 
-    def write(self, shown_as: Path, advance: Callable[[], None]) -> Publication:
-        """Whatever our check still finds wrong in the result becomes a warning."""
-        rows = {}
-        # In the order of the models, so that each is loaded once.
-        for row in sorted(self._benchmark.rows, key=lambda row: row.paths):
+    def write(self, shown_as: Path, progress: Callable[[int], None]) -> Publication:
+        """Whatever our check still finds wrong in the result becomes a warning.
+
+        `progress` gets the number of rows done. Writing a row is half of its work, and checking its copies the rest.
+        """
+        benchmark, rows, checked = self._benchmark, dict[Row, Row](), itertools.count(1)
+        # In the order of the models, so that few are loaded.
+        ordered = sorted(benchmark.rows, key=lambda row: row.paths)
+        # A missing file must not show only after minutes of work on the others.
+        for row in ordered:
+            self._loader.require(benchmark.file(row.query), benchmark.models(row))
+        for row in ordered:
             rows[row] = self._add(row)
-            advance()
+            progress(len(rows) // 2)
         for version in self._versions:
-            write_text(self._folder / version / INDEX, format_index(rows[row] for row in self._benchmark.rows))
-        for fault in errors(check_benchmark(self._folder, "vnncomp")[0]):
+            write_text(self._folder / version / INDEX, format_index(rows[row] for row in benchmark.rows))
+
+        def advance() -> None:
+            progress((len(ordered) + next(checked) // len(self._versions)) // 2)
+
+        for fault in errors(check_benchmark(self._folder, "vnncomp", advance=advance)[0]):
             file = fault.file and fault.file.replace(str(self._folder), str(shown_as))
             hint = "`vnnkit check` will fail on this; mend it in the source benchmark, and convert again"
             self._findings.append(replace(fault, file=file, hint=hint, severity="warning"))
@@ -165,8 +182,12 @@ class _Publisher:
                     raise
                 message = f"this model is copied as it is: {fault.findings[0].message}"
                 self._findings.append(Finding("operator", message, model.name, severity="warning"))
-            for version in self._versions:
-                write_bytes(self._folder / version / f"{name}.gz", proto.SerializeToString())
+            # Compressing takes longest, so it is done once.
+            written, *copies = (self._folder / version / f"{name}.gz" for version in self._versions)
+            write_bytes(written, proto.SerializeToString())
+            for copy in copies:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(written, copy)
         return name
 
     def _translate(self, name: str, query: Query, models: dict[str, Model]) -> None:

@@ -9,7 +9,7 @@ from vnnkit.conformance.auditing.witnesses import Ruling, WitnessJudge
 from vnnkit.conformance.benchmarks.loader import Loader
 from vnnkit.conformance.running.results import Outcome
 from vnnkit.diagnostics import Finding, VnnkitError, error, errors
-from vnnkit.files import locate, read_source
+from vnnkit.files import read_source
 from vnnkit.instance import Instance
 from vnnkit.spec import ScoringRules
 from vnnkit.witness.judge import Validation, judge_certificate
@@ -35,11 +35,11 @@ class Dispute:
         try:
             for listing in dict.fromkeys(entry.listing for entry in claims):
                 entries = [entry for entry in claims if entry.listing == listing]
+                copy, row = listing
                 if self._reference or any(entry.answer == "sat" or entry.evidence for entry in entries):
-                    copy, row = listing
                     self._weigh(loader.instance(copy.file(row.query), copy.models(row), safe_region), entries, jobs)
                 else:
-                    _require_files(listing, loader)
+                    loader.require(copy.file(row.query), copy.models(row))
         except VnnkitError as fault:
             self._fault = fault.findings[0]
             self.findings += fault.findings
@@ -149,14 +149,6 @@ class Dispute:
         if rules.refutations_cost and (scorer_knows or self._reference):
             return "refuted", rules.wrong_points, reason
         return "refuted", rules.right_points, f"{reason}, which the scorer of {rules.year} does not count against it"
-
-
-def _require_files(listing: ListedRow, loader: Loader) -> None:
-    """There is nothing to replay, so the query, which may be huge, is not read."""
-    copy, row = listing
-    if not locate(copy.file(row.query)).is_file():
-        raise error("unreadable", "there is no such file", copy.file(row.query))
-    loader.models(copy.models(row))
 
 
 def _require_version(entry: Entry, instance: Instance) -> None:

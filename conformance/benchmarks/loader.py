@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from vnnkit.converters.networks import load_network
+from vnnkit.diagnostics import error
+from vnnkit.files import locate
 from vnnkit.instance import Instance, open_instance
 from vnnkit.model.model import Model
 from vnnkit.query.query import Query
@@ -35,6 +37,12 @@ class Loader:
             if path not in self._models:
                 self._models[path] = load_network(path)
         return {name: self._models[path] for name, path in paths.items()}
+
+    def require(self, query_path: Path, models: Mapping[str, Path]) -> None:
+        """Raise unless the query is there and the models load. The query, which may be huge, is not read."""
+        if not locate(query_path).is_file():
+            raise error("unreadable", "there is no such file", query_path)
+        self.models(models)
 
     def parts(self, query_path: Path, models: Mapping[str, Path]) -> tuple[Query, dict[str, Model]]:
         query = self.query(query_path)

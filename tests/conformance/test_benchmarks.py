@@ -58,6 +58,24 @@ def test_a_folder_of_many_is_checked_and_repeats_are_grouped(tmp_path):
     assert "also in p1.vnnlib" in report.findings[0].message
 
 
+@pytest.mark.parametrize("missing", ["vnnlib/p3.vnnlib", "onnx/other.onnx"])
+def test_a_benchmark_that_lacks_a_file_is_left_out_at_once_and_progress_reaches_its_end(tmp_path, missing):
+    write_benchmark(tmp_path / "field" / "whole", [0.5] * 4)
+    broken = write_benchmark(tmp_path / "field" / "broken", [0.5] * 4)
+    shutil.copyfile(broken / "onnx/net.onnx", broken / "onnx/other.onnx")
+    edit(broken / "instances.csv", "net.onnx,vnnlib/p3", "other.onnx,vnnlib/p3")
+    (broken / missing).unlink()
+    steps = []
+    published = vnnkit.convert_benchmark(
+        tmp_path / "field", tmp_path / "out", progress=lambda *step: steps.append(step)
+    )
+    assert [(each.code, each.file) for each in published.findings] == [("unreadable", str(broken / missing))]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["whole"]
+    assert vnnkit.check(tmp_path / "out").findings == []
+    # No step is spent on the broken one.
+    assert (steps == sorted(steps), list(dict.fromkeys(steps))) == (True, [(done, 8) for done in range(4, 9)])
+
+
 @pytest.mark.parametrize(
     "saved",
     [
