@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TypeVar
 
 from vnnkit import spec
-from vnnkit.diagnostics import Finding, VnnkitError, error, tolerate
+from vnnkit.diagnostics import Finding, VnnkitError, error, plural, tolerate
 from vnnkit.files import PathLike, locate, plain_name, read_bytes, read_source
 from vnnkit.kinds import INDEX, VERSIONS, benchmarks_in
 from vnnkit.tables import Sheet, format_rows, inert_path, read_sheet
@@ -244,8 +244,10 @@ def _row(sheet: Sheet, line: int, cells: list[str]) -> Row:
     except ValueError:
         hint = """several networks are one quoted list: "[('f', 'onnx/a.onnx'), ('g', 'onnx/b.onnx')]\""""
         raise sheet.error(line, "the first cell is neither a path nor a list of names with paths", hint) from None
-    if len(cells) not in (2, 3) or not cells[1]:
-        raise sheet.error(line, f"expected a network, a property and a timeout, found {len(cells)} cells")
+    if len(cells) not in (2, 3):
+        raise sheet.error(line, f"expected a network, a property and a timeout, found {plural(len(cells), 'cell')}")
+    if not cells[1]:
+        raise sheet.error(line, "the second cell, which names the property, is empty")
     timeout = sheet.number(cells[2]) if len(cells) == 3 else None
     if len(cells) == 3 and not (timeout is not None and 0 < timeout < math.inf):
         raise sheet.error(line, f"a timeout is a positive number of seconds, not `{cells[2][:40]}`")

@@ -127,3 +127,10 @@ def test_an_archive_that_unpacks_enormously_is_refused(tmp_path, cli, name):
     command = ["train", "--layers", "2,1"] if name == "d.npz" else ["convert"]
     ended = cli(*command, tmp_path / name, "-o", tmp_path / "m.onnx")
     assert (ended.returncode, "[limit]" in ended.stderr, (tmp_path / "m.onnx").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "latin-1"])
+def test_json_is_utf8_in_any_locale(tmp_path, encoding):
+    (path := tmp_path / "é.vnnlib").write_text(text_v1(1, 1, "(>= Y_0 0)"))
+    ended = process("check", path, "--json", env={**os.environ, "PYTHONIOENCODING": encoding}, encoding="utf-8")
+    assert list(as_json(ended)["subjects"]) == [str(path)]
