@@ -22,6 +22,12 @@ def grouped(findings: Iterable[Finding]) -> list[Finding]:
     return errors_first(_merged(*group) for group in groups.values())
 
 
+def moved(finding: Finding, scratch: Path, shown_as: Path) -> Finding:
+    """A finding on a scratch folder, with the paths that the user knows."""
+    file = finding.file and finding.file.replace(str(scratch), str(shown_as))
+    return replace(finding, file=file, message=finding.message.replace(str(scratch), str(shown_as)))
+
+
 def some_of(names: Iterable[str]) -> str:
     """The first few, and how many more there are."""
     distinct = list(dict.fromkeys(names))

@@ -13,7 +13,7 @@ from vnnkit.conformance.benchmarks.loader import Loader, without_equal
 from vnnkit.conformance.checks.benchmarks import check_benchmark
 from vnnkit.conformance.checks.models import unscorable_model
 from vnnkit.conformance.checks.queries import unscorable
-from vnnkit.conformance.findings import grouped
+from vnnkit.conformance.findings import grouped, moved
 from vnnkit.conformance.models.convert import convert_model
 from vnnkit.conformance.translate import convert_query
 from vnnkit.diagnostics import Finding, VnnkitError, error, errors, plural
@@ -135,9 +135,8 @@ class _Publisher:
             progress((len(ordered) + next(checked) // len(self._versions)) // 2)
 
         for fault in errors(check_benchmark(self._folder, "vnncomp", advance=advance)[0]):
-            file = fault.file and fault.file.replace(str(self._folder), str(shown_as))
             hint = "`vnnkit check` will fail on this; mend it in the source benchmark, and convert again"
-            self._findings.append(replace(fault, file=file, hint=hint, severity="warning"))
+            self._findings.append(replace(moved(fault, self._folder, shown_as), hint=hint, severity="warning"))
         return Publication(tuple(self._versions), len(rows), tuple(self._findings))
 
     def _name(self, key: object, kind: str, path: str) -> tuple[str, bool]:

@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from vnnkit.conformance.benchmarks.loader import without_equal
 from vnnkit.conformance.checks.models import check_fit, check_model
 from vnnkit.conformance.checks.outlines import is_worth_spreading, outline, outlines
 from vnnkit.conformance.checks.queries import check_query
-from vnnkit.conformance.findings import grouped
+from vnnkit.conformance.findings import grouped, moved
 from vnnkit.diagnostics import Finding, VnnkitError, errors, plural
 from vnnkit.files import locate, plain_name
 from vnnkit.kinds import GENERATOR, INDEX, VERSIONS
@@ -75,9 +74,7 @@ class _Checker:
                 if copy is not None and not locate(root / INDEX).exists():
                     inner = _Checker(copy, self._profile, self._advance)
                     inner.check(False, probe)
-                    self.findings += [
-                        replace(f, file=(f.file or "").replace(str(copy), str(root))) for f in inner.findings
-                    ]
+                    self.findings += [moved(finding, copy, root) for finding in inner.findings]
                     return
         copies = [benchmark for index in self._indices() if (benchmark := self._read(index)) is not None]
         # In the order of the models, so that few are open at a time.

@@ -267,6 +267,8 @@ def test_what_is_published_passes_our_check_or_says_why_not(tmp_path):
     assert "no 1.0 copy" in published.findings[0].message
     [warning] = vnnkit.convert(write_benchmark(tmp_path / "long", timeout=20000), tmp_path / "two").findings
     assert (warning.code, "convert again" in warning.hint) == ("total-timeout", True)
+    assert warning.file == str(tmp_path / "two/1.0/instances.csv")
+    assert f"also in {tmp_path / 'two/2.0/instances.csv'}" in warning.message
 
 
 def test_a_new_tool_carries_its_package_and_passes_whole_seconds(tmp_path):
