@@ -36,7 +36,7 @@ class MemoryLimit:
     def check(self, further_bytes: int = 0) -> None:
         most = self._before + self._room - further_bytes
         if _peak() > most and _resident() > most:
-            remedy = "`verify`, `run` and `audit` allow more with `--memory`"
+            remedy = "`verify`, `certify`, `run` and `audit` allow more with `--memory`"
             raise MemoryLimitError(f"this needs more than {self._gigabytes:g} GB of memory; {remedy}")
 
     @contextmanager

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import vnnkit
-from support import mlp, process, text_v1
+from support import as_json, mlp, process, text_v1
 
 
 def test_a_model_too_large_for_the_limit_is_unknown_with_the_reason(tmp_path):
@@ -20,3 +20,12 @@ def test_a_model_too_large_for_the_limit_is_unknown_with_the_reason(tmp_path):
     assert "more than 0.1 GB" in result.outcome.findings[-1].message
     with pytest.raises(vnnkit.VnnkitError, match="other files or options"):
         vnnkit.run(tmp_path, tmp_path / "out")
+
+
+def test_certify_resumes_a_sample_that_lacked_memory_once_it_gets_more(tmp_path):
+    onnx.save(mlp([(np.ones((2500, 2)), np.zeros(2500)), (np.ones((2500, 2500)), np.zeros(2500))]), tmp_path / "m.onnx")
+    np.save(tmp_path / "samples.npy", np.ones((1, 2)))
+    words = ["certify", "--network", tmp_path / "m.onnx", "--samples", tmp_path / "samples.npy", "-o", tmp_path / "out"]
+    words += ["--epsilon", "0.001", "--deviation", "10", "--timeout", "120", "--json"]
+    results = [as_json(process(*words, "--memory", memory))["rows"][0]["result"] for memory in (0.01, 4, 0.01)]
+    assert results == ["undecided", "proved", "proved"]

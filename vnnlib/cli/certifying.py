@@ -20,9 +20,10 @@ def add_commands(commands: Any) -> None:
     options.add_ball(group, several=True)
     group.add_argument("--radius", action="store_true", help="search for each sample's largest safe radius")
     options.add_goal(parser.add_argument_group("what must hold, if not that each sample keeps its class"))
-    group = parser.add_argument_group("time and cores")
+    group = parser.add_argument_group("time, memory and cores")
     help = "for each radius of each sample, and for each sample's --radius (default: 10)"
     group.add_argument("--timeout", type=options.seconds, metavar="S", help=help)
+    options.add_memory(group)
     options.add_jobs(group)
     group.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to spread the samples over")
     options.add_reading(parser)
@@ -33,7 +34,7 @@ def certify(arguments: Arguments) -> int:
     from vnnkit.robustness.certification import SUMMARY_HEADINGS
     from vnnkit.robustness.certify import certify
 
-    names = ("labels", "label_column", "radius", "timeout", "proofs", "jobs", "scheduler", "overwrite")
+    names = ("labels", "label_column", "radius", "timeout", "memory", "proofs", "jobs", "scheduler", "overwrite")
     settings = options.given(arguments, *names) | options.ball_options(arguments) | options.goal_options(arguments)
     settings["epsilon"] = options.flat(arguments.epsilon) or ()
     network = options.model_file(arguments.network, arguments)

@@ -113,7 +113,7 @@ def add_jobs(parser: Any) -> None:
     parser.add_argument("--jobs", type=count, metavar="N", help="cores to use (default: all)")
 
 
-def add_memory(parser: Parser) -> None:
+def add_memory(parser: Any) -> None:
     help = f"for our verifier on one instance (default: {USUAL_GIGABYTES:g})"
     parser.add_argument("--memory", type=float, default=USUAL_GIGABYTES, metavar="GB", help=help)
 

@@ -20,12 +20,13 @@ from vnnkit.conformance.running.folder import locked
 from vnnkit.converters.networks import NetworkLike
 from vnnkit.diagnostics import Finding, error, tolerate
 from vnnkit.files import PathLike, locate, write_text
+from vnnkit.memory import USUAL_GIGABYTES
 from vnnkit.model.load import model_files
 from vnnkit.robustness.certification import Certification
 from vnnkit.robustness.folder import PAGE, RADII, RESULTS, CertifyFolder, check_folder, file_hash
 from vnnkit.robustness.page import HashedFile, PageContents, format_page
 from vnnkit.robustness.results import SampleResult
-from vnnkit.robustness.search import USUAL_SECONDS, first_result
+from vnnkit.robustness.search import USUAL_SECONDS, check_limits, first_result
 from vnnkit.robustness.spreading import finish_all
 from vnnkit.robustness.work import Plan, SampleTask
 
@@ -46,6 +47,7 @@ def certify(
     deviation: float | None = None,
     within: Limits = NO_LIMITS,
     timeout: float = USUAL_SECONDS,
+    memory: float = USUAL_GIGABYTES,
     proofs: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -55,11 +57,12 @@ def certify(
 ) -> Certification:
     """Decide each sample at each `epsilon` and, with `radius`, search for its largest safe one.
 
-    A sample must keep its class or, with `deviation` or `within`, its outputs. `timeout` is for each radius of each
-    sample. The folder `output` gets the tables, the evidence and the page, and is resumed if it has results.
-    `progress` gets the samples done and their total.
+    A sample must keep its class or, with `deviation` or `within`, its outputs. `timeout`, and `memory` in GB, are for
+    each radius of each sample. The folder `output` gets the tables, the evidence and the page, and is resumed if it
+    has results. `progress` gets the samples done and their total.
     """
     ball = Ball(0.0, clip, mean, std, norm)
+    check_limits(timeout, memory)
     plan = _plan(epsilon, radius, timeout, proofs)
     if (jobs is not None and jobs < 1) or (proofs and output is None):
         raise error("bad-argument", "`jobs` must be positive, and `proofs` needs a folder to write to")
@@ -80,10 +83,10 @@ def certify(
             serialised = model.proto.SerializeToString()
             folder = CertifyFolder(Path(output), _identity(serialised, data, question))
             known = folder.open(serialised, overwrite)
-        results = [known.get(result.sample, result) for result in results]
+        results = [known.get(result.sample, result).with_memory(memory) for result in results]
         tasks = [_task(data, result) for result in results if not plan.is_done(result)]
         tasks.sort(key=lambda task: margins[task.result.sample])
-        resumed = sum(map(plan.is_done, known.values()))
+        resumed = sum(plan.is_done(results[sample]) for sample in known)
         done = len(results) - len(tasks)
         progress(done, len(results))
         for finished in stack.enter_context(closing(finish_all(question, plan, tasks, jobs, scheduler, notify))):
@@ -103,8 +106,6 @@ def _plan(epsilon: float | Sequence[float], radius: bool, timeout: float, proofs
     epsilons = tuple(sorted({Ball(float(each)).epsilon for each in np.ravel(epsilon)}))
     if not epsilons and not radius:
         raise error("bad-argument", "say which radii to decide, with --epsilon, or search for them with --radius")
-    if not timeout > 0:
-        raise error("bad-argument", "`timeout` must be positive")
     return Plan(epsilons, radius, timeout, proofs)
 
 

@@ -40,7 +40,7 @@ def _evidence_in(path: Path) -> list[Path]:
 
 
 class CertifyFolder:
-    """`identity` is all that the results depend on. Radii and timeouts are not: more of either only adds results."""
+    """`identity` is all that the results depend on. Radii, time and memory are not: more of them only adds results."""
 
     def __init__(self, path: Path, identity: Mapping[str, Any]) -> None:
         self.path = path

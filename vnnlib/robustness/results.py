@@ -5,10 +5,11 @@ larger ones, and two radii say all that has been decided.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from vnnkit.markup import Displayed
+from vnnkit.memory import USUAL_GIGABYTES
 from vnnkit.query.tree import Array
 
 Result = Literal["proved", "violated", "misclassified", "undecided"]
@@ -49,6 +50,7 @@ class SampleResult(Displayed):
 
     `searched` is the time that was allowed for bringing the two radii together. `certified` is the radius that has a
     certificate, and `uncertified` says why that is not `proved`. `failure` says why the work on the sample broke off.
+    `memory` is the verifier's limit for this sample, in GB.
     """
 
     sample: int
@@ -64,6 +66,14 @@ class SampleResult(Displayed):
     uncertified: Doubt | None = field(default=None, repr=False)
     failure: Doubt | None = field(default=None, repr=False)
     seconds: float = field(default=0.0, repr=False)
+    memory: float = field(default=USUAL_GIGABYTES, repr=False)
+
+    def with_memory(self, memory: float) -> "SampleResult":
+        """With more than before, whatever is still in doubt deserves another try."""
+        if memory <= self.memory:
+            return replace(self, memory=memory)
+        searched = 0.0 if self.open_doubts else self.searched
+        return replace(self, memory=memory, doubts={}, uncertified=None, searched=searched)
 
     def at(self, epsilon: float) -> Result:
         if self.misclassified:

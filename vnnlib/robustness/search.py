@@ -18,6 +18,7 @@ from vnnkit.conformance.benchmarks.question import Question, SampleQuestion
 from vnnkit.converters.networks import NetworkLike, load_network
 from vnnkit.diagnostics import VnnkitError, error
 from vnnkit.instance import open_instance
+from vnnkit.memory import USUAL_GIGABYTES
 from vnnkit.query.tree import Array
 from vnnkit.robustness.results import Counterexample, Doubt, SampleResult
 from vnnkit.verifier.verdict import Sat, TimedOut, Unsat
@@ -50,6 +51,7 @@ def largest_radius(
     mean: ArrayLike = 0.0,
     std: ArrayLike = 1.0,
     timeout: float = USUAL_SECONDS,
+    memory: float = USUAL_GIGABYTES,
     jobs: int | None = None,
     progress: Callable[[SampleResult], None] = lambda _: None,
     stop: Callable[[], bool] = bool,
@@ -58,13 +60,17 @@ def largest_radius(
 
     The search ends when they are within 1%, or after `timeout` seconds. `progress` gets each better result.
     """
-    if not timeout > 0:
-        raise error("bad-argument", "`timeout` must be positive")
+    check_limits(timeout, memory)
     model = load_network(network, shape_hint=np.shape(sample))
     asked = Question(model, Ball(0.0, clip, mean, std, norm), within, deviation).at(sample, label)
-    search = SampleSearch(asked, first_result(asked, 0), jobs, progress, stop)
+    search = SampleSearch(asked, first_result(asked, 0).with_memory(memory), jobs, progress, stop)
     search.bisect(timeout)
     return search.result
+
+
+def check_limits(timeout: float, memory: float) -> None:
+    if not (timeout > 0 and memory > 0):
+        raise error("bad-argument", "`timeout` and `memory` must be positive")
 
 
 def first_result(asked: SampleQuestion, row: int) -> SampleResult:
@@ -161,7 +167,7 @@ class SampleSearch:
         """Verify one radius. Returns whether time ran out."""
         query, model = self._asked.query(epsilon), self._asked.shared.model
         try:
-            verdict = verify(query, model, timeout=seconds, jobs=self._jobs, stop=self._stop)
+            verdict = verify(query, model, timeout=seconds, memory=self.result.memory, jobs=self._jobs, stop=self._stop)
         except VnnkitError as fault:
             if fault.findings[0].code == "unsupported":
                 raise  # Every sample would meet it.

@@ -104,7 +104,7 @@ def _certified(
         if result.certified is not None and epsilon <= result.certified:
             break
         query = _first_generation(asked.query(epsilon))
-        certificate = _certificate(asked, query, plan.timeout, jobs, stop)
+        certificate = _certificate(asked, query, plan.timeout, result.memory, jobs, stop)
         if isinstance(certificate, Doubt):
             result = replace(result, uncertified=result.uncertified or certificate)
             continue
@@ -116,12 +116,14 @@ def _certified(
 
 
 def _certificate(
-    asked: SampleQuestion, query: Query, seconds: float, jobs: int, stop: Callable[[], bool]
+    asked: SampleQuestion, query: Query, seconds: float, memory: float, jobs: int, stop: Callable[[], bool]
 ) -> bytes | Doubt:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         path, allowed = Path(scratch, "certificate"), _CERTIFYING_SHARE * seconds
         try:
-            verdict = verify(query, asked.shared.model, timeout=allowed, jobs=jobs, stop=stop, proof=path)
+            verdict = verify(
+                query, asked.shared.model, timeout=allowed, memory=memory, jobs=jobs, stop=stop, proof=path
+            )
         except VnnkitError as fault:
             return Doubt(fault.findings[0].message, seconds, is_error=True)
         if not isinstance(verdict, Unsat):
