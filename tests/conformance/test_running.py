@@ -22,6 +22,16 @@ def test_a_refused_instance_costs_one_row(tmp_path, cli):
     assert vnnkit.validate(witness, tmp_path / "b/vnnlib/p0.vnnlib", tmp_path / "b/onnx/net.onnx").verdict == "valid"
 
 
+def test_a_cause_that_fails_many_rows_is_printed_for_a_few(tmp_path, cli):
+    write_benchmark(tmp_path / "b", [0.5] * 11)
+    for number in range(10):
+        (tmp_path / "b" / "vnnlib" / f"p{number}.vnnlib").unlink()
+    (tmp_path / "b" / "vnnlib" / "p10.vnnlib").write_text("(assert")
+    ended = cli("run", tmp_path / "b", "-o", tmp_path / "out", "--json")
+    assert [ended.stderr.count(text) for text in ("error[unreadable]", "error[unclosed]", "7 more rows")] == [3, 1, 1]
+    assert all(row["findings"] for row in as_json(ended)["rows"])
+
+
 def test_a_killed_run_resumes_and_other_results_are_kept(tmp_path):
     benchmark, out = write_benchmark(tmp_path / "b", (0.5, 2, 3)), tmp_path / "out"
 

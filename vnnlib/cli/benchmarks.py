@@ -2,16 +2,18 @@
 
 import shlex
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from vnnkit import spec
 from vnnkit.cli import options, output
 from vnnkit.cli.options import Arguments
-from vnnkit.diagnostics import error, plural
+from vnnkit.diagnostics import error, errors, plural
 
 _TOOL = "a folder with the competition's scripts, or a program with the standard's command line"
 _MOST_WRONG_SHOWN = 30
+_MOST_ALIKE = 3
 _FAILURES = "vnnkit-failures"
 
 
@@ -75,27 +77,45 @@ def _add_new(kinds: Any) -> None:
     parser.add_argument("--install", metavar="COMMAND", help="a shell command that installs it, run in DIR")
 
 
+class _RowReporter:
+    """Prints each warning once, and each cause of an error for its first few rows. `unshown` counts the others."""
+
+    def __init__(self) -> None:
+        self._times: Counter[tuple[str, str]] = Counter()
+        self.unshown = 0
+
+    def report(self, result: Any) -> None:
+        findings = result.outcome.findings
+        fresh = [
+            finding
+            for finding in findings
+            if self._times[finding.code, finding.message] < (_MOST_ALIKE if finding.severity == "error" else 1)
+        ]
+        self._times.update({(finding.code, finding.message) for finding in findings})
+        if errors(fresh):
+            output.tell(f"{result.benchmark}, line {result.row.line}, {result.row.label}:")
+        elif errors(findings):
+            self.unshown += 1
+        output.warn(fresh)
+
+
 def run(arguments: Arguments) -> int:
     """Decide a benchmark or a folder of them, and write the competition's result files."""
     from vnnkit.conformance.running.run import REMARKS_ON_ROWS, run
 
     names = ("timeout", "memory", "jobs", "method", "attack", "safe_region", "proofs", "tool", "scheduler", "overwrite")
-    warned: set[tuple[str, str]] = set()
+    reporter = _RowReporter()
     with output.progress_bar("instances") as advance:
 
         def progress(done: int, total: int, result: Any) -> None:
             if result is not None:
-                fresh = [
-                    f for f in result.outcome.findings if f.severity == "error" or (f.code, f.message) not in warned
-                ]
-                warned.update((finding.code, finding.message) for finding in fresh)
-                if result.outcome.answer == "error":
-                    output.tell(f"{result.benchmark}, line {result.row.line}, {result.row.label}:")
-                output.warn(fresh)
+                reporter.report(result)
             advance(done, total, result and f"{result.row.label} is {result.outcome.answer}")
 
         settings = {name: getattr(arguments, name) for name in names}
         done = run(arguments.benchmark, arguments.output, progress=progress, notify=output.tell, **settings)
+    if reporter.unshown:
+        output.tell(f"{plural(reporter.unshown, 'more row')} failed for the same reasons; --json lists them")
     output.warn(finding for finding in done.findings if finding.code not in REMARKS_ON_ROWS)
     if done.resumed:
         output.tell(f"{done.resumed} of the results were in {arguments.output} already; --overwrite does them again")
