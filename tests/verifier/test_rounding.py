@@ -9,6 +9,7 @@ import pytest
 
 from vnnkit.verifier.bounds import reduction
 from vnnkit.verifier.bounds.dual import Dual
+from vnnkit.verifier.bounds.hulls import Hulls
 from vnnkit.verifier.bounds.lp import LinearProgram, least_on_box
 from vnnkit.verifier.bounds.reduction import reduce_graph
 from vnnkit.verifier.bounds.tightening import TighteningBudget
@@ -44,7 +45,7 @@ def corners(lower, upper):
 class Network:
     """A ReLU network on a box far from zero, where sums cancel. Each affine node may be off by `noise`."""
 
-    def __init__(self, sizes, seed, noise=0.0, offset=1000.0):
+    def __init__(self, sizes, seed, noise=0.0, offset=1000.0, is_concave=False):
         self.random = random = np.random.default_rng(seed)
         centre = offset * random.normal(size=(sizes[0], 1))
         radius = random.uniform(0.5, 1, centre.shape)
@@ -54,6 +55,7 @@ class Network:
             if depth:
                 node, centre = Unary(node.size, node, RELU), np.maximum(centre, 0)
             weights = random.normal(size=(size, node.size))
+            weights = -np.abs(weights) if depth and is_concave else weights
             bias = random.normal(size=(size, 1)) / 4 - weights @ centre
             node = Affine(size, ((node, Dense(weights)),), bias, noise=Noise(absolute=noise))
             centre = weights @ centre + bias
@@ -96,6 +98,40 @@ def test_a_cores_rows_and_bounds_hold(seed, budget, cells, noise, monkeypatch):
     assert ((core.root.row_lower <= rows) & (rows <= core.root.row_upper)).all()
     for node, (lower, upper) in core.entering.items():
         assert ((lower <= values[node.source]) & (values[node.source] <= upper)).all()
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.05])
+@pytest.mark.parametrize("seed", range(6))
+def test_no_hulls_refute_a_corner_that_just_meets_the_limit(seed, noise):
+    network = Network((4, 6, 1), seed, noise)
+    core, random = network.core, network.random
+    _, rows = network.generators_and_rows(network.runs(repeats=16 if noise else 1))
+    lowest = rows[:, rows[-1].argmin()]
+    hulls = Hulls(core, core.regions(network.problem(rounded_up(lowest[-1]))))
+    count, own_phases = 40, np.where(lowest[hulls.concave] > 0, 1, -1)
+    batch = hulls.start().take(np.zeros(count, int))
+    is_split = random.random(batch.phases.shape) < np.linspace(0, 2, count)[:, None]
+    batch = hulls.improved(batch._replace(phases=own_phases * is_split), 300)
+    wild = batch._replace(
+        shares=3 * random.normal(size=batch.shares.shape), slopes=random.normal(size=batch.slopes.shape)
+    )
+    assert hulls.proved(batch).max() <= 0
+    assert hulls.proved(wild).max() <= 0
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.05])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bound_from_hulls_is_exact_but_for_rounding_once_every_neuron_is_split(seed, noise):
+    """With negative weights alone the least output is at a corner, and shares of 0 and 1 show it."""
+    network = Network((4, 3, 1), seed, noise, is_concave=True)
+    core = network.core
+    _, rows = network.generators_and_rows(network.runs(repeats=200 if noise else 1))
+    lowest = rows[:, rows[-1].argmin()]
+    hulls = Hulls(core, core.regions(network.problem(rounded_up(lowest[-1]))))
+    is_active = np.array([lowest[hulls.concave] > 0], bool)
+    start = hulls.start()
+    tight = start._replace(phases=2 * is_active - 1, shares=is_active[:, :, None] + 0 * start.shares)
+    assert -1e-8 < hulls.proved(tight)[0] <= 0
 
 
 def test_a_full_core_drops_the_neurons_that_matter_least(monkeypatch):

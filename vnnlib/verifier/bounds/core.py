@@ -56,7 +56,7 @@ class Regions(NamedTuple):
     def take(self, columns: Array | slice) -> Regions:
         return Regions(*(side if side.shape[1] == 1 else side[:, columns] for side in self))
 
-    def rows(self, span: slice) -> tuple[Array, Array]:
+    def rows(self, span: slice | Array) -> tuple[Array, Array]:
         return self.row_lower[span], self.row_upper[span]
 
     def empty(self) -> Array:

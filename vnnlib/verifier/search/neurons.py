@@ -19,6 +19,7 @@ from vnnkit.verifier.results import Proved, Result, combine
 from vnnkit.verifier.search.attack import attack
 from vnnkit.verifier.search.branching import Branching
 from vnnkit.verifier.search.frontier import BUDGET_SPENT
+from vnnkit.verifier.search.shallow import search_hulls, suits_hulls
 from vnnkit.verifier.threads import pieces, spread
 from vnnkit.verifier.tree import CaseSplit, Tree
 
@@ -74,6 +75,12 @@ def search_neurons(problem: Problem, core: Core, context: SearchContext) -> Resu
 def _levels(problem: Problem, core: Core, context: SearchContext) -> Iterator[Result]:
     proved, problem, lowest = bound_cases(problem, core, 20, context)
     yield proved
+    if len(problem) and not context.needs_hints and suits_hulls(problem, core):
+        if context.attack:
+            yield attack(problem, context, 100 * core.cost, seed=len(_LEVELS) + 2)
+        yield (result := search_hulls(problem, core, context))
+        if isinstance(result, Proved):
+            return
     errors_compound = True
     for level in range(len(_LEVELS)):
         if not len(problem):
