@@ -325,7 +325,7 @@ def test_a_network_is_built_trained_and_proved_and_no_verdict_outlives_its_prope
         studio.press("Gemm")
         expect(page.locator(".panel .title")).to_have_text(f"Gemm {count}")
         studio.enter("outputs", size)
-        expect(studio.box(f"Gemm {count}")).to_contain_text(f"1 × {size}")
+        expect(studio.box(f"Gemm {count}")).to_contain_text(re.compile(rf"1 × {size}(?!\d)"))
         studio.change(lambda: studio.press("Relu"))
     studio.change(lambda: studio.press("Undo"))
     studio.show("Property", "Box")

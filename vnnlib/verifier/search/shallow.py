@@ -1,7 +1,8 @@
 """Branch and bound for one layer of ReLUs, on their convex hulls over the input box.
 
-On a few dozen inputs, the tree is thousands of times smaller than that of the triangle relaxation. Only concave neurons
-are split, since the others are bounded exactly. The search leaves no hints for a certificate, and settles no ties.
+On a few dozen inputs, the tree can be a thousand times smaller than that of the triangle relaxation. Only concave
+neurons are split, since the others are bounded exactly. The search leaves no hints for a certificate, and settles no
+ties.
 """
 
 from typing import NamedTuple
