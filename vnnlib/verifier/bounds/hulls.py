@@ -69,18 +69,19 @@ class Hulls:
         matrix, bias = ((part / self._unit).astype(np.float32) for part in (matrix, bias))
         self._matrix, self._linear, self._bias, self._constant = matrix[:-1], matrix[-1], bias[:-1], bias[-1]
 
+        # The concave neurons' rows, their absolute values and signs, and how far each moves on the cube.
         self._concave_matrix = self._matrix[self.concave]
-        self._sizes, self._signs = np.abs(self._concave_matrix), np.sign(self._concave_matrix)
-        self._spans = self._sizes.sum(axis=1)
+        self._absolute, self._signs = np.abs(self._concave_matrix), np.sign(self._concave_matrix)
+        self._spans = self._absolute.sum(axis=1)
         # Each step is one over the sum of the variable's coefficients, which is the condition for convergence.
         in_slopes = np.abs(self._matrix)
-        self._point_step = 1 / (self._sizes.sum(axis=0) + _SLOPE_PACE * in_slopes.sum(axis=0) + _LEAST_NORM)
+        self._point_step = 1 / (self._absolute.sum(axis=0) + _SLOPE_PACE * in_slopes.sum(axis=0) + _LEAST_NORM)
         self._activity_step = 1 / (2 * self._spans + _LEAST_NORM)
         self._slope_step = _SLOPE_PACE / (in_slopes.sum(axis=1) + _LEAST_NORM)
 
     def start(self) -> Iterate:
         """For the whole case."""
-        concave, inputs = self._sizes.shape
+        concave, inputs = self._absolute.shape
         return Iterate(
             phases=np.zeros((1, concave), np.int8),
             point=np.zeros((1, inputs), np.float32),
@@ -119,13 +120,13 @@ class Hulls:
     def _gradients(self, shares: Array, slopes: Array) -> tuple[Array, Array]:
         """Of the Lagrangian, which is linear in the point and in the activity."""
         in_point = self._linear + slopes @ self._matrix - np.einsum("rni,ni->ri", shares, self._concave_matrix)
-        in_activity = 2 * np.einsum("rni,ni->rn", shares, self._sizes) - self._spans - self._bias[self.concave]
+        in_activity = 2 * np.einsum("rni,ni->rn", shares, self._absolute) - self._spans - self._bias[self.concave]
         return in_point, in_activity
 
     def proved_if_positive(self, iterate: Iterate) -> Array:
         """Each region's bound, which is proved if it is above zero. Otherwise it may be only an estimate."""
         in_point, in_activity = self._gradients(iterate.shares, iterate.slopes)
-        estimate = self._constant + iterate.slopes @ self._bias - np.einsum("rni,ni->r", iterate.shares, self._sizes)
+        estimate = self._constant + iterate.slopes @ self._bias - np.einsum("rni,ni->r", iterate.shares, self._absolute)
         estimate -= np.abs(in_point).sum(axis=1)
         estimate += np.minimum(in_activity * (iterate.phases > 0), in_activity * (iterate.phases >= 0)).sum(axis=1)
         bound = np.minimum(self._unit * np.nan_to_num(estimate.astype(np.float64), nan=-np.inf), 0)

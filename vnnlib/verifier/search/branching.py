@@ -19,8 +19,9 @@ from vnnkit.verifier.bounds.splitting import NARROWEST, Batch, Splitter
 from vnnkit.verifier.bounds.tightening import tighten_regions
 from vnnkit.verifier.network.rounding import Array, size_of
 from vnnkit.verifier.problem import FEW_INPUTS, Problem, SearchContext
-from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Outlook, Proved, Result
+from vnnkit.verifier.results import Found, Open, Outlook, Proved, Result
 from vnnkit.verifier.search.frontier import Expansion, Frontier, branch_and_bound
+from vnnkit.verifier.search.offers import offer_from_core
 from vnnkit.verifier.threads import pieces
 from vnnkit.verifier.tree import CaseSplit, Tree
 
@@ -160,10 +161,7 @@ class Branching:
         if self._splits_inputs:
             points = np.hstack([points, (regions.input_lower + regions.input_upper) / 2])
             limits = np.tile(limits, 2)
-        misses = (self._core.evaluate(points) - limits).max(axis=0, initial=-np.inf)
-        if not (misses <= 0).any():
-            return NOTHING_FOUND
-        return self._context.offer(self._core.with_fixed_inputs(points[:, [misses.argmin()]]))
+        return offer_from_core(self._core, points, limits, self._context)
 
     def _finish(self, part: _Parts) -> Result:
         """One region with nothing left to split: linear programs, and failing those, exact arithmetic."""

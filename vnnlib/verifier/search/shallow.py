@@ -13,8 +13,9 @@ from vnnkit.verifier.bounds.core import Core
 from vnnkit.verifier.bounds.hulls import Hulls, Iterate
 from vnnkit.verifier.network.rounding import Array
 from vnnkit.verifier.problem import Problem, SearchContext
-from vnnkit.verifier.results import NOTHING_FOUND, Found, Open, Outlook, Proved, Result
+from vnnkit.verifier.results import NOTHING_FOUND, Open, Outlook, Proved, Result
 from vnnkit.verifier.search.frontier import Expansion, Frontier, branch_and_bound
+from vnnkit.verifier.search.offers import offer_from_core
 from vnnkit.verifier.threads import pieces
 
 # Regions are bounded after each round of steps.
@@ -59,7 +60,7 @@ def search_hulls(problem: Problem, core: Core, context: SearchContext) -> Result
         iterate, bounds = _still_open(parts, context)
         if not len(bounds):
             return Expansion()
-        if (offered := _offer(parts.hulls.points(iterate), parts.limits, core, context)).is_final:
+        if (offered := offer_from_core(core, parts.hulls.points(iterate), parts.limits, context)).is_final:
             return Expansion(results=[offered])
         if iterate.phases.all(axis=1).any():
             return Expansion(results=[_NOTHING_TO_SPLIT])
@@ -96,13 +97,6 @@ def _rounds(phases: Array) -> int:
     if phases.all(axis=1).any():
         return _LAST_ROUNDS
     return _ROUNDS if phases.any() else _FIRST_ROUNDS
-
-
-def _offer(points: Array, limits: Array, core: Core, context: SearchContext) -> Found | Open:
-    misses = (core.evaluate(points) - limits).max(axis=0)
-    if not (misses <= 0).any():
-        return NOTHING_FOUND
-    return context.offer(core.with_fixed_inputs(points[:, [misses.argmin()]]))
 
 
 def _halves(iterate: Iterate, scores: Array) -> Iterate:
